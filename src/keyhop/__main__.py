@@ -1,0 +1,5 @@
+import sys
+
+from keyhop.cli import main
+
+sys.exit(main())

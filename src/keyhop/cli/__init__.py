@@ -1,0 +1,41 @@
+"""The `keyhop` command. Each subcommand imports what it needs only when it runs."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from keyhop.cli import bench, detect, export, fit
+from keyhop.errors import KeyhopError
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="keyhop", description="Detect objects in every frame of a video, running the detector on few."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (detect, export, fit, bench):
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    parsed = parser.parse_args(arguments)
+
+    logging.basicConfig(format="keyhop: %(message)s")
+    log = logging.getLogger("keyhop")
+    log.setLevel(logging.INFO)
+    try:
+        return int(parsed.run(parsed))
+    except KeyhopError as error:
+        log.error("%s", error)
+        return 1
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output on exit, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

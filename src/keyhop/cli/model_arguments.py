@@ -1,0 +1,35 @@
+"""The arguments that choose a model, which several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any, get_args
+
+from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, BackendName, Precision
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model", metavar="NAME", help=f"a DETR on the hub or in a folder (default {DEFAULT_MODEL})"
+    )
+    group.add_argument(
+        "--size",
+        help=f"the detector's input: its width for 4:3 video (default {DEFAULT_SIZE}), or WxH for all video",
+    )
+    group.add_argument("--weights", type=Path, metavar="FILE", help="MMNet weights from keyhop fit")
+    if runs:
+        group.add_argument("--bundle", type=Path, metavar="DIR", help="a bundle from keyhop export")
+        group.add_argument(
+            "--backend",
+            choices=get_args(BackendName),
+            default="auto",
+            help="default: CUDA where it works, else CPU",
+        )
+        group.add_argument("--precision", choices=get_args(Precision), default="fp32")
+
+
+def model_choice(parsed: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments for `Pipeline`."""
+    return {
+        name: getattr(parsed, name) for name in ("model", "size", "weights", "bundle", "backend", "precision")
+    }

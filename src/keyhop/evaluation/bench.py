@@ -1,0 +1,143 @@
+"""Speed, accuracy and peak memory of several variants over the same videos, in one run."""
+
+import importlib.util
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from keyhop.errors import KeyhopError
+from keyhop.evaluation.accuracy import accuracy_on_labels, accuracy_on_reference
+from keyhop.evaluation.labels import labels_beside
+from keyhop.evaluation.runs import Run
+from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
+from keyhop.evaluation.variants import FRAME, Order, Variant
+from keyhop.options import BackendName, Part
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    series: str
+    interval: int | None
+    seconds: float
+    frames_per_second: float
+    speedup: float
+    peak_megabytes: float
+    ap50: float
+    ap: float
+    key_share: float
+    boxes_per_frame: float
+    found_share: float | None
+    """Of the objects that `frame` mode follows for a second."""
+    median_delay_frames: float | None
+    idf1: float | None
+
+
+class Bench:
+    """`frame` mode runs first, as the baseline of every ratio."""
+
+    def __init__(
+        self, videos: list[Path], bundle_for: Callable[[Part | None], Path], backend: BackendName
+    ) -> None:
+        self._videos = videos
+        self._bundle_for = bundle_for
+        self._backend = backend
+        found = [labels_beside(video) for video in videos]
+        self._labels = [labels for labels in found if labels]
+        if self._labels and None in found:
+            raise KeyhopError(
+                f"{videos[found.index(None)]} has no labels but others do. Bench the two kinds apart."
+            )
+        self._reference, self._frame_seconds, megabytes = self._run(FRAME)
+        for video, labels, run in zip(videos, self._labels, self._reference, strict=False):
+            if labels.frames.max() >= len(run.times):
+                raise KeyhopError(
+                    f"{video} has {len(run.times)} frames, but its labels go on. Check that they match."
+                )
+        self.rows = {FRAME: self._row(FRAME, self._reference, self._frame_seconds, megabytes)}
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self._labels)
+
+    def measure(self, variant: Variant) -> Row:
+        if variant not in self.rows:
+            self.rows[variant] = self._row(variant, *self._run(variant))
+        return self.rows[variant]
+
+    def bytetrack_idf1(self) -> float | None:
+        return self._idf1(self._reference, bytetrack_people)
+
+    def _run(self, variant: Variant) -> tuple[list[Run], float, float]:
+        """Results, wall seconds and peak megabytes of a fresh process, start-up and decoding included."""
+        bundle = self._bundle_for(variant.without)
+        log.info("Running %s", variant.name)
+        with tempfile.TemporaryDirectory() as folder:
+            order = Order(
+                variant=variant,
+                bundle=bundle,
+                backend=self._backend,
+                videos=self._videos,
+                folder=Path(folder),
+            )
+            command = [sys.executable, "-m", "keyhop.evaluation.variants"]
+            started = time.perf_counter()
+            pipe = subprocess.PIPE
+            with subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8"
+            ) as worker:
+                assert worker.stdin and worker.stdout
+                with worker.stdin:
+                    worker.stdin.write(order.model_dump_json())
+                last_line = (worker.stdout.read().splitlines() or ["it was killed"])[-1]
+                _, failed, usage = os.wait4(worker.pid, 0)
+            seconds = time.perf_counter() - started
+            if failed:
+                raise KeyhopError(
+                    f"{variant.name} failed: {last_line.removeprefix('keyhop.errors.KeyhopError: ')}"
+                )
+            self.device = last_line
+            runs = [Run.read(order.results_path(position)) for position in range(len(self._videos))]
+        return runs, seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+    def _row(self, variant: Variant, runs: list[Run], seconds: float, megabytes: float) -> Row:
+        frames = sum(len(run.times) for run in runs)
+        ap50, ap = (
+            accuracy_on_labels(runs, self._labels)
+            if self._labels
+            else accuracy_on_reference(runs, self._reference)
+        )
+        delays = np.concatenate(list(map(discovery_delays, runs, self._reference)))
+        found = delays[np.isfinite(delays)]
+        return Row(
+            variant.name,
+            variant.series,
+            variant.interval,
+            seconds,
+            frames_per_second=frames / seconds,
+            speedup=self._frame_seconds / seconds,
+            peak_megabytes=megabytes,
+            ap50=float(ap50),
+            ap=float(ap),
+            key_share=sum(int(run.keys.sum()) for run in runs) / frames,
+            boxes_per_frame=sum(len(run.confident) for run in runs) / frames,
+            found_share=len(found) / len(delays) if len(delays) else None,
+            median_delay_frames=float(np.median(found)) if len(found) else None,
+            idf1=self._idf1(runs, reported_people),
+        )
+
+    def _idf1(self, runs: list[Run], people: Callable[[Run], list[np.ndarray]]) -> float | None:
+        clips = [(run, labels) for run, labels in zip(runs, self._labels, strict=False) if labels.all_people]
+        if not clips or importlib.util.find_spec("trackers") is None:
+            return None
+        return float(np.mean([idf1(people(run), labels) for run, labels in clips]))

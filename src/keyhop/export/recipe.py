@@ -1,0 +1,77 @@
+"""What a bundle is built from."""
+
+import os
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from keyhop.errors import KeyhopError
+from keyhop.files import fingerprint, sha256_of
+from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, SHIPPED_WEIGHTS, SIZE_LIMITS, Part
+from keyhop.video.geometry import Size
+
+SIZE_STEP = 32
+# About a third of a megapixel each: 4:3, 16:9, square, cinema, and the first two upright.
+DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
+PACKAGE = Path(__file__).parents[1]
+
+
+class Recipe(BaseModel):
+    model: str
+    sizes: tuple[Size, ...]
+    weights: Path
+    without: Part | None = None
+    """For ablations."""
+
+    @classmethod
+    def of(
+        cls,
+        model: str | None = None,
+        size: int | str | None = None,
+        weights: str | os.PathLike[str] | None = None,
+    ) -> "Recipe":
+        recipe = cls(
+            model=str(model or DEFAULT_MODEL),
+            sizes=input_sizes(DEFAULT_SIZE if size is None else size),
+            weights=Path(weights or SHIPPED_WEIGHTS),
+        )
+        if not recipe.weights.is_file():
+            raise KeyhopError(f"{recipe.weights}: there is no such weights file. Make one with keyhop fit.")
+        return recipe
+
+    @property
+    def detector_key(self) -> str:
+        """Changes whenever the detector's graph would. A hub model is known by its name."""
+        folder = Path(self.model)
+        files = sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
+        return fingerprint([sha256_of(file) for file in files] or self.model, _code_key("models/detr.py"))
+
+    @property
+    def key(self) -> str:
+        code = _code_key("models/*.py", "export/*.py")
+        return fingerprint(self.detector_key, self.sizes, sha256_of(self.weights), self.without, code)
+
+
+def input_sizes(size: int | str) -> tuple[Size, ...]:
+    """From "WxH", that size alone. From a number, every shape, scaled so that 4:3 video is that wide."""
+    low, high = SIZE_LIMITS
+    sides = re.split(r"\s*[x\u00d7]\s*", str(size).strip().lower())
+    if len(sides) > 2 or not all(
+        re.fullmatch(r"\d{3,4}", side) and low <= int(side) <= high for side in sides
+    ):
+        raise KeyhopError(
+            f"The size is {size!r}. Give a width (640) or both sides (800x448), from {low} to {high}."
+        )
+    if len(sides) == 2:
+        return (Size(*(_rounded(int(side)) for side in sides)),)
+    scale = int(sides[0]) / DEFAULT_SIZE
+    return tuple(Size(_rounded(width * scale), _rounded(height * scale)) for width, height in DEFAULT_SHAPES)
+
+
+def _rounded(side: float) -> int:
+    return SIZE_STEP * max(3, round(side / SIZE_STEP))
+
+
+def _code_key(*patterns: str) -> list[str]:
+    return [sha256_of(file) for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]

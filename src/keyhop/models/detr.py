@@ -1,0 +1,106 @@
+"""DETR from transformers, wrapped as a graph from pixels to scored boxes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+from keyhop.errors import KeyhopError, first_line
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
+
+
+class Detr(nn.Module):
+    """The detector graph. Normalization and decoding are inside it, so only uint8 pixels are uploaded."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: DetrForObjectDetection) -> None:
+        super().__init__()
+        self.network = network
+        names: dict[Any, str] = network.config.id2label or {}
+        self.labels = [names[index] for index in range(len(names))]
+        self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(IMAGENET_STD).view(3, 1, 1))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From uint8 RGB [B, H, W, 3] to unit boxes [B, Q, 4], scores [B, Q] and label indices [B, Q]."""
+        model = self.network.model
+        pixels = (image.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        # Frames are never padded, so the parts are called without the masks that DetrModel would build.
+        features = model.input_projection(model.backbone.model(pixels).feature_maps[-1])
+        positions = model.position_embedding(features.shape, features.device, features.dtype)
+        positions = positions.flatten(2).transpose(1, 2)
+        encoded = model.encoder(
+            inputs_embeds=features.flatten(2).transpose(1, 2), spatial_position_embeddings=positions
+        ).last_hidden_state
+        queries = model.query_position_embeddings.weight.expand(image.shape[0], -1, -1)
+        decoded = model.decoder(
+            inputs_embeds=torch.zeros_like(queries),
+            spatial_position_embeddings=positions,
+            object_queries_position_embeddings=queries,
+            encoder_hidden_states=encoded,
+        ).last_hidden_state
+        # The last class means "no object".
+        scores, labels = self.network.class_labels_classifier(decoded).softmax(-1)[..., :-1].max(-1)
+        centres, sizes = self.network.bbox_predictor(decoded).sigmoid().split(2, dim=-1)
+        return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1), scores, labels.int()
+
+
+def load_detr(name: str) -> Detr:
+    """Load a DETR checkpoint from the Hugging Face hub or a folder."""
+    try:
+        settings, _ = DetrConfig.get_config_dict(name)
+        if settings.get("model_type") != "detr":
+            raise KeyhopError(
+                f"{name} is not a DETR model (its type is {settings.get('model_type')!r}). "
+                "Choose one such as facebook/detr-resnet-50."
+            )
+        loaded: Any = DetrForObjectDetection.from_pretrained(
+            name,
+            config=_config_without_timm(settings),
+            key_mapping=_timm_to_transformers_names(),
+            use_safetensors=True,
+            attn_implementation="eager",
+            output_loading_info=True,
+        )
+    except (OSError, ValueError) as error:
+        raise KeyhopError(
+            f"Cannot load the model {name}: {first_line(error)}. "
+            "Check its name and the connection to huggingface.co, or give a built bundle with --bundle."
+        ) from error
+    network, report = loaded
+    if report["missing_keys"]:
+        raise KeyhopError(f"{name} lacks the weights {min(report['missing_keys'])}. Download it again.")
+    return Detr(network).eval()
+
+
+def _config_without_timm(settings: dict[str, Any]) -> DetrConfig:
+    """Swap timm's ResNet for the identical one in transformers, which spares users timm and torchvision."""
+    backbone = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
+    if backbone.get("model_type") == "resnet":
+        return DetrConfig.from_dict(settings)
+    if backbone.get("backbone") not in RESNET_DEPTHS or settings.get("dilation"):
+        raise ValueError(f"its backbone is not one of {', '.join(RESNET_DEPTHS)} without dilation")
+    resnet = ResNetConfig(depths=RESNET_DEPTHS[backbone["backbone"]])
+    kept = {key: value for key, value in settings.items() if "backbone" not in key}
+    return DetrConfig.from_dict({**kept, "backbone_config": resnet.to_dict()})
+
+
+def _timm_to_transformers_names() -> dict[str, str]:
+    names = {
+        r"model\.conv1\.": "model.embedder.embedder.convolution.",
+        r"model\.bn1\.": "model.embedder.embedder.normalization.",
+    }
+    parts = {r"downsample\.0": "shortcut.convolution", r"downsample\.1": "shortcut.normalization"}
+    for layer in range(3):
+        parts[f"conv{layer + 1}"] = f"layer.{layer}.convolution"
+        parts[f"bn{layer + 1}"] = f"layer.{layer}.normalization"
+    for stage in range(4):
+        for old, new in parts.items():
+            names[rf"layer{stage + 1}\.(\d+)\.{old}\."] = rf"encoder.stages.{stage}.layers.\1.{new}."
+    return names

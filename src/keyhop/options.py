@@ -1,0 +1,57 @@
+"""The choices that the command and the Python API share, with their defaults. Quick to import."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Literal, get_args
+
+from keyhop.errors import KeyhopError
+
+Mode = Literal["fast", "frame"]
+BackendName = Literal["auto", "cpu", "cuda"]
+Precision = Literal["fp32"]
+Part = Literal["residual", "lstm", "attention", "memory"]
+"""The parts of the memory network that an ablation can leave out."""
+
+DEFAULT_MODEL = "facebook/detr-resnet-50"
+DEFAULT_MIN_SCORE = 0.5
+DEFAULT_SIZE = 640
+SIZE_LIMITS = (128, 2048)
+LEAST_FIT_FRAMES = 20
+SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "mmnet.safetensors"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    mode: Mode = "fast"
+    lookahead: bool = True
+    interval: int | None = None
+    min_score: float = DEFAULT_MIN_SCORE
+    images: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("mode", self.mode, Mode)
+        if self.interval is not None and not (isinstance(self.interval, Integral) and self.interval >= 1):
+            raise KeyhopError(f"The interval is {self.interval!r}. Give a whole number of frames, 1 or more.")
+        if not 0 <= self.min_score <= 1:
+            raise KeyhopError(f"The minimum score is {self.min_score!r}. Give a number from 0 to 1.")
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    steps: int = 1000
+    frames: int = 480
+    """The most frames of each video that the detector is run on."""
+    seed: int = 0
+    start: Path | None = SHIPPED_WEIGHTS
+    """The weights to start from, or None for an untrained network."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 1), ("frames", LEAST_FIT_FRAMES), ("seed", 0)):
+            if (value := getattr(self, name)) < least:
+                raise KeyhopError(f"--{name} is {value}. Give {least} or more.")
+
+
+def require_choice(name: str, value: str, choices: object) -> None:
+    if value not in get_args(choices):
+        raise KeyhopError(f"There is no {name} {value!r}. Choose from: {', '.join(get_args(choices))}.")

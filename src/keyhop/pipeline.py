@@ -1,0 +1,139 @@
+"""The Python API: a loaded model, and the iterator of frames that it makes from a video."""
+
+import os
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from keyhop.backends import open_backend
+from keyhop.bundle import Bundle
+from keyhop.errors import KeyhopError
+from keyhop.export.cache import cached_bundle
+from keyhop.export.recipe import Recipe
+from keyhop.options import DEFAULT_MIN_SCORE, BackendName, Mode, Part, Precision, RunOptions, require_choice
+from keyhop.results import FrameResult
+from keyhop.runtime.detector import WEAKEST_SCORE, detect_objects
+from keyhop.runtime.memory import MemoryCarrier
+from keyhop.runtime.report import Reporter
+from keyhop.runtime.scheduler import AdaptiveScheduler, FixedScheduler
+from keyhop.runtime.streams import FastStream, PerFrameStream, Stream
+from keyhop.video.estimator import MotionEstimator
+from keyhop.video.prefetch import prefetch
+from keyhop.video.reader import VideoReader, probe
+
+PathLike = str | os.PathLike[str]
+Results = Generator[FrameResult, None, None]
+PREFETCHED_FRAMES = 12
+
+
+class Pipeline:
+    """A model, loaded once for any number of videos.
+
+    Give either a `bundle` folder, or the `model`, `size` and `weights` of one to build and cache.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        bundle: PathLike | None = None,
+        size: int | str | None = None,
+        weights: PathLike | None = None,
+        backend: BackendName = "auto",
+        precision: Precision = "fp32",
+    ) -> None:
+        require_choice("backend", backend, BackendName)
+        require_choice("precision", precision, Precision)
+        self.bundle = find_bundle(bundle, model, size, weights)
+        self.backend = open_backend(self.bundle, backend)
+
+    @property
+    def device(self) -> str:
+        """What the model really runs on."""
+        return self.backend.device
+
+    def detect(
+        self,
+        video: PathLike,
+        *,
+        mode: Mode = "fast",
+        lookahead: bool = True,
+        interval: int | None = None,
+        min_score: float = DEFAULT_MIN_SCORE,
+        images: bool = False,
+    ) -> Results:
+        """One result for each frame, in display order. See `keyhop.detect` for the options."""
+        options = RunOptions(mode, lookahead, interval, min_score, images)
+        probe(Path(video))
+        return self.run(Path(video), options)
+
+    def run(self, video: Path, options: RunOptions, **replaced_parts: Any) -> Results:
+        """`detect` with its options gathered. Benchmarks replace arguments of `FastStream` here."""
+        stream = self._stream(options, replaced_parts)
+        reporter = Reporter(self.bundle.manifest.labels, options.min_score, images=options.images)
+        with VideoReader(video, vectors=options.mode == "fast") as reader:
+            prepared = ((frame, stream.prepare(frame)) for frame in reader)
+            with closing(prefetch(prepared, PREFETCHED_FRAMES)) as ready:
+                for frame, work in ready:
+                    yield from map(reporter.report, stream.push(frame, work))
+        yield from map(reporter.report, stream.finish())
+
+    def _stream(self, options: RunOptions, replaced_parts: dict[str, Any]) -> Stream[Any]:
+        detect = partial(detect_objects, self.backend, weakest=min(options.min_score, WEAKEST_SCORE))
+        sizes = self.bundle.sizes
+        if options.mode == "frame":
+            return PerFrameStream(detect, sizes)
+        parts: dict[str, Any] = {
+            "detect": lambda frame: detect(frame.rgb(frame.view.closest_shape(sizes))),
+            "start_carrier": partial(MemoryCarrier, self.backend, self.bundle.manifest.slots),
+            "scheduler": FixedScheduler(options.interval) if options.interval else AdaptiveScheduler(),
+            "estimator": MotionEstimator(),
+            **replaced_parts,
+        }
+        return FastStream(sizes=sizes, lookahead=options.lookahead, **parts)
+
+
+def find_bundle(
+    folder: PathLike | None,
+    model: str | None,
+    size: int | str | None,
+    weights: PathLike | None,
+    without: Part | None = None,
+) -> Bundle:
+    if folder is None:
+        return cached_bundle(Recipe.of(model, size, weights).model_copy(update={"without": without}))
+    if (model, size, weights) != (None, None, None):
+        raise KeyhopError("A bundle fixes its own model, size and weights. Give those to keyhop export.")
+    return Bundle.open(Path(folder))
+
+
+def detect(
+    video: PathLike,
+    *,
+    mode: Mode = "fast",
+    lookahead: bool = True,
+    interval: int | None = None,
+    min_score: float = DEFAULT_MIN_SCORE,
+    images: bool = False,
+    model: str | None = None,
+    bundle: PathLike | None = None,
+    size: int | str | None = None,
+    weights: PathLike | None = None,
+    backend: BackendName = "auto",
+    precision: Precision = "fp32",
+) -> Results:
+    """Detect objects in every frame of a video file, and yield one result a frame in display order.
+
+    `mode` is "fast" (the detector on key frames only) or "frame" (on all). In fast mode, `lookahead`
+    lets results wait for the next key frame, and `interval` fixes the spacing of key frames.
+    `images` adds each frame's pixels to its result. The rest choose the model, as in `Pipeline`,
+    which is the way to load it once for several videos. Bad input raises `KeyhopError`.
+    """
+    options = RunOptions(mode, lookahead, interval, min_score, images)
+    probe(Path(video))
+    pipeline = Pipeline(
+        model, bundle=bundle, size=size, weights=weights, backend=backend, precision=precision
+    )
+    return pipeline.run(Path(video), options)

@@ -1,0 +1,56 @@
+"""What keyhop reports for each frame."""
+
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import supervision
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    box: tuple[float, float, float, float]
+    """x1, y1, x2, y2 in displayed pixels."""
+    score: float
+    label: str
+    track: int
+    """The same on every frame for one object, counting from 1 in each video."""
+    class_id: int
+    """The label's index in the bundle's manifest."""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameResult:
+    frame: int
+    """Counts from 0, in display order."""
+    time: float
+    """Seconds from the start of the file, by its timestamps."""
+    key: bool
+    """Whether the full detector ran."""
+    detections: list[Detection]
+    """Best first."""
+    image: np.ndarray | None = field(default=None, repr=False, compare=False)
+    """The displayed picture as uint8 RGB, if `images=True` was asked for."""
+
+    def to_json(self) -> str:
+        """One line of the JSON Lines format, without its newline."""
+        detections = [
+            {"box": found.box, "score": found.score, "label": found.label, "track": found.track}
+            for found in self.detections
+        ]
+        return json.dumps({"frame": self.frame, "time": self.time, "key": self.key, "detections": detections})
+
+    def to_supervision(self) -> "supervision.Detections":
+        import supervision  # Slow to import, and most runs never draw.
+
+        found = self.detections
+        return supervision.Detections(
+            xyxy=np.array([each.box for each in found], np.float32).reshape(-1, 4),
+            confidence=np.array([each.score for each in found], np.float32),
+            class_id=np.array([each.class_id for each in found], int),
+            tracker_id=np.array([each.track for each in found], int),
+            data={"class_name": np.array([each.label for each in found], str)},
+        )

@@ -1,0 +1,1 @@
+"""The scheduler, memory state and tracks, written once for all backends."""

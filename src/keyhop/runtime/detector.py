@@ -1,0 +1,18 @@
+"""The full detector, on one picture."""
+
+import numpy as np
+
+from keyhop.backends import Backend
+from keyhop.runtime.objects import Objects
+
+WEAKEST_SCORE = 0.05
+"""Weak boxes are followed even if they are not reported, so that a threshold changes no other result."""
+
+
+def detect_objects(backend: Backend, image: np.ndarray, weakest: float = WEAKEST_SCORE) -> Objects:
+    """The objects in a uint8 RGB image of one of the bundle's sizes, best first."""
+    outputs = backend.run("detector", image=image[None])
+    boxes, scores, labels = (backend.fetch(outputs[name])[0] for name in ("boxes", "scores", "labels"))
+    order = np.argsort(-scores, kind="stable")
+    kept = order[scores[order] >= weakest]
+    return Objects.detected(boxes[kept].clip(0, 1), scores[kept], labels[kept])

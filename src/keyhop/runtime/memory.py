@@ -1,0 +1,101 @@
+"""Carrying one key frame's objects through the frames next to it, with the memory network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.special import expit
+
+from keyhop.backends import Backend
+from keyhop.boxes import coverage
+from keyhop.runtime.carry import MEMORY_STRIDE, Course
+from keyhop.runtime.objects import CONFIDENT, Objects
+from keyhop.video.motion import Motion
+
+REFINED_SCORE = 0.4
+"""Weaker boxes only follow the field. They are most of the boxes, and matter least."""
+UNREFINED_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A key frame's objects, in their order, on another frame."""
+
+    boxes: np.ndarray
+    presence: np.ndarray
+    """The chance that the detector would still find the object there."""
+    error: np.ndarray
+    """The expected 1 - IoU with the detector's box."""
+    novelty: float = 0.0
+    """The chance that the detector would find an object that has no box."""
+
+    @classmethod
+    def unrefined(cls, boxes: np.ndarray) -> "Estimate":
+        return cls(boxes, np.ones(len(boxes), np.float32), np.full(len(boxes), UNREFINED_ERROR, np.float32))
+
+
+class Carrier(Protocol):
+    def step(self, glance: np.ndarray, motion: Motion) -> Estimate:
+        """Move on one frame, forwards or backwards in time, to `glance`."""
+
+
+StartCarrier = Callable[[np.ndarray, Objects], Carrier]
+"""Takes a key frame's glance and objects."""
+
+
+class MemoryCarrier:
+    """The memory, the atlas and the templates never leave the backend's device."""
+
+    def __init__(self, backend: Backend, slots: Sequence[int], glance: np.ndarray, objects: Objects) -> None:
+        self._backend = backend
+        self._course = Course(objects.boxes, objects.velocity)
+        height, width = glance.shape[:2]
+        explained = objects.boxes[objects.scores >= CONFIDENT]
+        covered = coverage(explained, height // MEMORY_STRIDE, width // MEMORY_STRIDE)
+        key = backend.run("remember", glance=glance[None], coverage=covered[None, None])
+        self._cell = self._hidden = key["memory"]
+
+        size = backend.upload(np.array([[width, height]], np.float32))
+        refined = np.flatnonzero(objects.scores >= REFINED_SCORE)
+        self._batches = []
+        for start in range(0, len(refined), slots[-1]):
+            members = refined[start : start + slots[-1]]
+            padded = np.resize(members, next(count for count in slots if count >= len(members)))
+            mask = backend.upload((np.arange(len(padded)) < len(members)).astype(np.float32)[None])
+            boxes = backend.upload(objects.boxes[None, padded])
+            templates = backend.run("describe", atlas=key["atlas"], size=size, boxes=boxes, mask=mask)
+            self._batches.append(
+                (members, padded, {"size": size, "key_boxes": boxes, "mask": mask, **templates})
+            )
+
+    def step(self, glance: np.ndarray, motion: Motion) -> Estimate:
+        backend = self._backend
+        field = backend.upload(motion.behind.transpose(2, 0, 1)[None])
+        state = backend.run(
+            "advance",
+            glance=glance[None],
+            field=field,
+            residual=motion.residual[None, None],
+            cell=self._cell,
+            hidden=self._hidden,
+        )
+        self._cell, self._hidden = state["next_cell"], state["next_hidden"]
+
+        boxes, expected = self._course.propose(motion.ahead)
+        estimate = Estimate.unrefined(boxes)
+        for members, padded, fixed in self._batches:
+            outputs = backend.run(
+                "refine",
+                atlas=state["atlas"],
+                cell=self._cell,
+                field=field,
+                proposals=boxes[None, padded],
+                expected=expected[None, padded],
+                **fixed,
+            )
+            for name, tensor in outputs.items():
+                getattr(estimate, name)[members] = backend.fetch(tensor)[0, : len(members)]
+        self._course.settle(boxes)
+        novelty = float(expit(backend.fetch(state["novelty"]).max()))
+        return Estimate(self._course.boxes, estimate.presence, estimate.error, novelty)

@@ -1,0 +1,1 @@
+"""Training the temporal modules on unlabelled video."""

@@ -1,0 +1,99 @@
+"""`keyhop fit`: detect, stage scenes, train, and measure on held-back frames. Every stage resumes."""
+
+import copy
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from keyhop.errors import KeyhopError
+from keyhop.evaluation.agreement import f1_scores, match_counts
+from keyhop.evaluation.baselines import ShiftCarrier
+from keyhop.export.sources import SourceBackend, temporal_sources
+from keyhop.files import cache_folder, fingerprint, sha256_of
+from keyhop.models.mmnet import MMNet, load_mmnet, save_mmnet, untrained_mmnet
+from keyhop.options import LEAST_FIT_FRAMES, FitOptions
+from keyhop.pipeline import Pipeline
+from keyhop.runtime.memory import MemoryCarrier, StartCarrier
+from keyhop.runtime.objects import CONFIDENT, Objects
+from keyhop.runtime.scheduler import FixedScheduler
+from keyhop.runtime.streams import FastStream
+from keyhop.training.loop import train
+from keyhop.training.scenes import make_scenes
+from keyhop.training.teacher import Excerpt, label_video, teacher_key
+from keyhop.video.estimator import MotionEstimator
+from keyhop.video.frame import Frame
+from keyhop.video.geometry import Size
+
+MOST_SCENES = 5000
+SCRATCH_RATE = 3e-3
+TUNING_RATE = 5e-4
+HELD_BACK_INTERVAL = 8
+
+
+def fit(
+    pipeline: Pipeline, videos: list[Path], output: Path, options: FitOptions
+) -> dict[str, tuple[float, float]]:
+    """Write the weights. Return `f1_scores` on held-back frames for each contender, the fitted one last."""
+    start = load_mmnet(options.start) if options.start else untrained_mmnet(options.seed)
+    excerpts = [excerpt for video in videos for excerpt in label_video(pipeline, video, options.frames)]
+    for excerpt in excerpts:
+        if len(excerpt) < LEAST_FIT_FRAMES:
+            raise KeyhopError(
+                f"{excerpt.video} has {len(excerpt)} frames. Give videos of {LEAST_FIT_FRAMES} or more."
+            )
+    training, held_back = zip(*(excerpt.split() for excerpt in excerpts), strict=True)
+    if not any((found.scores >= CONFIDENT).any() for excerpt in training for found in excerpt.objects):
+        raise KeyhopError("The detector finds no objects in these videos. Give video that shows some.")
+
+    origin = options.start and sha256_of(options.start)
+    teachers = [teacher_key(pipeline, video) for video in videos]
+    work = (
+        cache_folder() / "fits" / fingerprint(teachers, origin, options.steps, options.frames, options.seed)
+    )
+    scenes = make_scenes(list(training), work / "scenes", min(MOST_SCENES, options.steps), options.seed)
+    network = copy.deepcopy(start)
+    rate = TUNING_RATE if options.start else SCRATCH_RATE
+    train(
+        network,
+        scenes,
+        work / "checkpoint.safetensors",
+        steps=options.steps,
+        peak_rate=rate,
+        seed=options.seed,
+    )
+    save_mmnet(network, output)
+
+    contenders: dict[str, StartCarrier] = {"motion alone": ShiftCarrier}
+    if options.start:
+        contenders["starting weights"] = _memory_carrier(start, pipeline)
+    contenders["fitted weights"] = _memory_carrier(network, pipeline)
+    counts = [
+        [_agreement(excerpt, pipeline.bundle.sizes, carrier) for carrier in contenders.values()]
+        for excerpt in tqdm(held_back, "Measuring", leave=False, disable=None)
+    ]
+    shutil.rmtree(work)
+    return dict(zip(contenders, map(f1_scores, np.sum(counts, axis=0)), strict=True))
+
+
+def _memory_carrier(network: MMNet, pipeline: Pipeline) -> StartCarrier:
+    return partial(MemoryCarrier, SourceBackend(temporal_sources(network)), pipeline.bundle.manifest.slots)
+
+
+def _agreement(excerpt: Excerpt, sizes: list[Size], start_carrier: StartCarrier) -> np.ndarray:
+    """`match_counts` over the frames between key frames, with no look-ahead."""
+
+    def teacher(frame: Frame) -> Objects:
+        found = excerpt.objects[frame.index - excerpt.indices.start]
+        return Objects.detected(found.boxes, found.scores, found.labels)
+
+    scheduler = FixedScheduler(HELD_BACK_INTERVAL)
+    stream = FastStream(teacher, sizes, start_carrier, scheduler, MotionEstimator(), lookahead=False)
+    counts = match_counts(Objects.none(), Objects.none())
+    for frame in excerpt.frames():
+        for answer in stream.push(frame, stream.prepare(frame)):
+            if not answer.key:
+                counts += match_counts(answer.objects, teacher(answer.frame))
+    return counts

@@ -1,0 +1,113 @@
+"""The detector's output on training video, cached frame by frame so that a kill loses none of it."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+from safetensors.numpy import load, save
+from tqdm import tqdm
+
+from keyhop.files import cache_folder, fingerprint, sha256_of, writing
+from keyhop.pipeline import Pipeline
+from keyhop.runtime.detector import detect_objects
+from keyhop.runtime.objects import Objects
+from keyhop.runtime.tracks import Tracks
+from keyhop.video.frame import Frame
+from keyhop.video.reader import VideoReader
+
+EXCERPT_FRAMES = 160
+HELD_BACK_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Consecutive frames of a video, with the detector's objects linked into tracks."""
+
+    video: Path
+    indices: range
+    objects: list[Objects]
+    jpegs: list[bytes]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, part: slice) -> "Excerpt":
+        return Excerpt(self.video, self.indices[part], self.objects[part], self.jpegs[part])
+
+    def split(self) -> tuple["Excerpt", "Excerpt"]:
+        """The frames to train on, and the last ones, which are held back."""
+        cut = len(self) - int(len(self) * HELD_BACK_SHARE)
+        return self[:cut], self[cut:]
+
+    def picture(self, position: int) -> np.ndarray:
+        """What the detector saw, as RGB."""
+        return np.asarray(cv2.imdecode(np.frombuffer(self.jpegs[position], np.uint8), cv2.IMREAD_COLOR))
+
+    def frames(self) -> Iterator[Frame]:
+        with VideoReader(self.video, warn=False) as reader:
+            yield from islice(reader, self.indices.start, self.indices.stop)
+
+
+def label_video(pipeline: Pipeline, video: Path, most_frames: int) -> list[Excerpt]:
+    """The whole of a short video, or evenly spaced excerpts of a long one."""
+    with VideoReader(video, vectors=False) as reader:
+        frames = tqdm(reader, f"Reading {video.name}", reader.expected_frames, leave=False, disable=None)
+        spans = excerpt_spans(sum(1 for _ in frames), most_frames)
+    wanted = {index for span in spans for index in span}
+    cache = _open_cache(pipeline, video)
+    try:
+        if missing := wanted - {index for (index,) in cache.execute("SELECT frame FROM frames")}:
+            _detect_missing(pipeline, video, missing, cache)
+        return [_read_excerpt(cache, video, span) for span in spans]
+    finally:
+        cache.close()
+
+
+def excerpt_spans(frames: int, most_frames: int) -> list[range]:
+    if frames <= most_frames:
+        return [range(frames)]
+    count = max(1, most_frames // EXCERPT_FRAMES)
+    length = most_frames // count
+    return [range(int(start), int(start) + length) for start in np.linspace(0, frames - length, count)]
+
+
+def teacher_key(pipeline: Pipeline, video: Path) -> str:
+    """Names what this detector finds in this video, wherever either is kept."""
+    manifest = pipeline.bundle.manifest
+    detector = manifest.checksums[manifest.graphs["detector"].file]
+    return fingerprint(sha256_of(video), detector, pipeline.bundle.sizes)
+
+
+def _open_cache(pipeline: Pipeline, video: Path) -> sqlite3.Connection:
+    path = cache_folder() / "detections" / f"{teacher_key(pipeline, video)}.sqlite"
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    cache = sqlite3.connect(path, isolation_level=None)
+    cache.execute(
+        "CREATE TABLE IF NOT EXISTS frames (frame INTEGER PRIMARY KEY, time REAL, jpeg BLOB, found BLOB)"
+    )
+    return cache
+
+
+def _detect_missing(pipeline: Pipeline, video: Path, missing: set[int], cache: sqlite3.Connection) -> None:
+    with VideoReader(video, vectors=False, warn=False) as reader:
+        frames = islice((frame for frame in reader if frame.index in missing), len(missing))
+        for frame in tqdm(frames, f"Detecting in {video.name}", len(missing), leave=False, disable=None):
+            image = frame.rgb(frame.view.closest_shape(pipeline.bundle.sizes))
+            found = detect_objects(pipeline.backend, image)
+            arrays = save({"boxes": found.boxes, "scores": found.scores, "labels": found.labels})
+            row = (frame.index, frame.time, cv2.imencode(".jpg", image)[1].tobytes(), arrays)
+            cache.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", row)
+
+
+def _read_excerpt(cache: sqlite3.Connection, video: Path, span: range) -> Excerpt:
+    query = "SELECT * FROM frames WHERE frame >= ? AND frame < ? ORDER BY frame"
+    rows = cache.execute(query, (span.start, span.stop)).fetchall()
+    tracks = Tracks()
+    objects = [tracks.link(Objects.detected(**load(found)), index, time) for index, time, _, found in rows]
+    return Excerpt(video, span, objects, [jpeg for _, _, jpeg, _ in rows])

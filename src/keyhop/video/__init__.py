@@ -1,0 +1,1 @@
+"""Decoding to frames with time and motion, and writing video."""
