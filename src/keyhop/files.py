@@ -39,7 +39,7 @@ def writing(path: Path | None) -> Iterator[None]:
         raise  # The reader left, as `head` does, which is no fault of the place.
     except OSError as error:
         raise KeyhopError(
-            f"Cannot write {path or 'the output'}: {error.strerror}. Choose a place that is writable and has room."
+            f"Cannot write {path or 'the output'}: {error.strerror}. Choose a writable place with room."
         ) from error
 
 

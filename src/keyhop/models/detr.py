@@ -30,7 +30,8 @@ class Detr(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From uint8 RGB [B, H, W, 3] to unit boxes [B, Q, 4], scores [B, Q] and label indices [B, Q]."""
         model = self.network.model
-        pixels = (image.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        # The cast comes first, as TensorRT can do nothing else with uint8.
+        pixels = (image.float().permute(0, 3, 1, 2) - self.mean) / self.std
         # Frames are never padded, so the parts are called without the masks that DetrModel would build.
         features = model.input_projection(model.backbone.model(pixels).feature_maps[-1])
         positions = model.position_embedding(features.shape, features.device, features.dtype)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import replacing
-from keyhop.models.crops import Windows, build_atlas
+from keyhop.models.crops import Windows, build_atlas, halved
 from keyhop.models.head import LightHead
 from keyhop.models.memory import MotionAidedLSTM, PyramidalFeatureAttention
 from keyhop.models.warp import bilinear_warp
@@ -78,7 +78,7 @@ class MMNet(nn.Module):
         news = self.embed_field(against_scene)
         if self.without != "residual":
             # Pooling before the magnitude lets sensor noise cancel.
-            news = news + self.embed_residual((functional.avg_pool2d(residual.float(), 2) - 128).abs() / 16)
+            news = news + self.embed_residual((halved(residual.float()) - 128).abs() / 16)
         if self.without == "lstm":
             cell = hidden = bilinear_warp(cell, motion) + 0.1 * news
         else:
@@ -133,4 +133,5 @@ def save_mmnet(network: MMNet, weights: Path) -> None:
 
 
 def _normalized(glance: Tensor) -> Tensor:
-    return glance.permute(0, 3, 1, 2).contiguous().float().mul_(1 / 64).sub_(2)
+    # The cast comes first, as TensorRT can do nothing else with uint8.
+    return glance.float().permute(0, 3, 1, 2).contiguous().mul_(1 / 64).sub_(2)

@@ -37,7 +37,8 @@ class VideoReader:
         decoder.options = {"max_pixels": str(MAX_PIXELS)}
         if vectors and decoder.name in CODECS_WITH_VECTORS:
             decoder.options["flags2"] = "+export_mvs"
-            decoder.thread_type = "SLICE"  # Frame threading exports wrong vectors around B-frames.
+            # Frame threads export wrong vectors around B-frames, and slice threads hide damage.
+            decoder.thread_count = 1
         else:
             decoder.thread_type = "AUTO"
         self.rate = float(self._stream.guessed_rate or self._stream.average_rate or 25)

@@ -1,0 +1,146 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+import keyhop
+from footage import KEYHOP, encode, pan, run_keyhop
+from keyhop.bundle import REFERENCE_NAME, Bundle
+from keyhop.export.graphs import check_graph, require_close
+from keyhop.export.recipe import input_sizes
+from keyhop.export.reference import replay
+from keyhop.export.sources import temporal_sources
+from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
+from keyhop.models.mmnet import untrained_mmnet
+from keyhop.video.geometry import Size
+
+
+@pytest.fixture(scope="module")
+def small_detr(tmp_path_factory):
+    torch.manual_seed(0)
+    backbone = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, layer_type="basic")
+    config = DetrConfig(
+        backbone_config=backbone,
+        d_model=32,
+        encoder_layers=1,
+        decoder_layers=1,
+        num_queries=5,
+        id2label={0: "cat", 1: "dog"},
+    )
+    folder = tmp_path_factory.mktemp("small-detr")
+    DetrForObjectDetection(config).save_pretrained(folder)
+    return folder
+
+
+def test_the_detector_graph_agrees_with_transformers(small_detr):
+    image = torch.from_numpy(np.stack(pan(2, (40, 40))))
+    boxes, scores, _ = load_detr(str(small_detr))(image)
+    pixels = ((image / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)).permute(0, 3, 1, 2)
+    expected = DetrForObjectDetection.from_pretrained(small_detr).eval()(pixels)
+    torch.testing.assert_close(scores, expected.logits.softmax(-1)[..., :-1].amax(-1))
+    torch.testing.assert_close(boxes[..., 2:] - boxes[..., :2], expected.pred_boxes[..., 2:])
+
+
+def test_every_graph_follows_the_rules(pipeline):
+    for name in pipeline.bundle.manifest.graphs:
+        model = onnx.load(pipeline.bundle.graph_path(name))
+        onnx.checker.check_model(model)
+        assert [(each.domain, each.version) for each in model.opset_import] == [("", 19)]
+        assert not {node.op_type for node in model.graph.node} & {
+            "NonMaxSuppression",
+            "NonZero",
+            "RoiAlign",
+            "If",
+        }
+        for tensor in model.graph.input:
+            assert tensor.type.tensor_type.shape.dim[0].dim_param == "batch"
+        # TensorRT accepts uint8 only as the input of a cast.
+        raw = {
+            each.name
+            for each in model.graph.input
+            if each.type.tensor_type.elem_type == onnx.TensorProto.UINT8
+        }
+        assert {node.op_type for node in model.graph.node if raw & set(node.input)} <= {"Cast", "Shape"}
+        assert b"site-packages" not in model.SerializeToString()
+
+
+def test_the_reference_sequence_replays(pipeline):
+    reference = np.load(pipeline.bundle.folder / REFERENCE_NAME)
+    outputs = replay(pipeline.backend, pipeline.bundle.manifest.slots, reference)
+    assert outputs["refine.boxes"].shape == (24, 3, 4)
+    for name, actual in outputs.items():
+        require_close(name, actual, reference[name])
+
+
+def test_a_graph_that_differs_from_pytorch_is_refused(pipeline):
+    other_weights = temporal_sources(untrained_mmnet(0))[-1]
+    with pytest.raises(keyhop.KeyhopError, match=r"refine\.boxes differs from PyTorch"):
+        check_graph(other_weights, pipeline.bundle.graph_path("refine"), Size(640, 480), batch=1, slots=4)
+
+
+def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(small_detr, tmp_path, monkeypatch):
+    monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
+    bundles = tmp_path / "cache" / "bundles"
+    export = [*KEYHOP, "export", "--model", small_detr, "--size", "256x192"]
+    with subprocess.Popen(export, start_new_session=True) as killed:
+        while killed.poll() is None and not list(bundles.glob(".*")):
+            time.sleep(0.05)
+        os.killpg(killed.pid, signal.SIGKILL)
+    assert not list(bundles.glob("[!.]*"))
+
+    both = [
+        subprocess.Popen([*export, "-o", tmp_path / name], stderr=subprocess.PIPE, text=True) for name in "ab"
+    ]
+    messages = "".join(each.communicate()[1] for each in both)
+    assert [each.returncode for each in both] == [0, 0]
+    assert messages.count("Building") == 1 and len(list(bundles.iterdir())) == 1
+    results = list(keyhop.detect(encode(tmp_path / "pan.mp4", pan(12)), bundle=tmp_path / "b", min_score=0))
+    assert len(results) == 12 and {found.label for found in results[5].detections} <= {"cat", "dog"}
+
+    (tmp_path / "a" / "notes.txt").write_text("mine")
+    assert "notes.txt" in run_keyhop(*export[3:], "-o", tmp_path / "a").stderr
+    assert (tmp_path / "a" / "notes.txt").read_text() == "mine"
+    assert run_keyhop(*export[3:], "-o", tmp_path / "b").returncode == 0
+
+
+@pytest.fixture
+def bundle_copy(pipeline, tmp_path):
+    return shutil.copytree(pipeline.bundle.folder, tmp_path / "bundle")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("refine.onnx", b"spoiled", "refine.onnx is missing or changed"),
+        ("manifest.json", b"{", "not valid JSON"),
+        ("manifest.json", b'{"name": "a web app"}', "not a keyhop manifest"),
+        ("manifest.json", b'{"format_version": 2}', "too new"),
+    ],
+)
+def test_a_spoiled_bundle_is_named(bundle_copy, file, content, cause):
+    (bundle_copy / file).write_bytes(content)
+    with pytest.raises(keyhop.KeyhopError, match=cause):
+        Bundle.open(bundle_copy)
+
+
+def test_a_manifest_saved_on_windows_opens(pipeline, bundle_copy):
+    manifest = bundle_copy / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()), indent=4), "utf-8-sig", newline="\r\n")
+    assert Bundle.open(bundle_copy).manifest == pipeline.bundle.manifest
+
+
+def test_sizes():
+    assert input_sizes(640)[:2] == ((640, 480), (800, 448))
+    assert input_sizes("1280")[:2] == ((1280, 960), (1600, 896))
+    assert input_sizes("1333 X 800") == ((1344, 800),)
+    for wrong in ("big", "12", "640x", "9999x480", "640x480x3"):
+        with pytest.raises(keyhop.KeyhopError, match="Give a width"):
+            input_sizes(wrong)

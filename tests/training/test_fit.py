@@ -1,0 +1,109 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from footage import KEYHOP, reencode, run_keyhop
+from keyhop.boxes import iou
+from keyhop.models.mmnet import load_mmnet, untrained_mmnet
+from keyhop.runtime.carry import Course
+from keyhop.training import loop
+from keyhop.training.puppets import random_puppet
+from keyhop.training.rollout import Episode, rollout_losses
+from keyhop.training.scenes import Scene, make_scenes
+from keyhop.training.staging import CANVAS
+from keyhop.training.teacher import excerpt_spans, label_video
+
+
+@pytest.fixture(scope="module")
+def excerpt(pipeline, street):
+    return label_video(pipeline, street, most_frames=100)[0]
+
+
+@pytest.fixture(scope="module")
+def scenes(excerpt, tmp_path_factory):
+    return make_scenes([excerpt], tmp_path_factory.mktemp("scenes"), count=8, seed=0)
+
+
+def test_the_detector_runs_once_for_a_video_even_if_it_moves(
+    pipeline, street, excerpt, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pipeline, "backend", None)
+    (again,) = label_video(pipeline, shutil.copy(street, tmp_path / "moved.mp4"), most_frames=100)
+    assert np.array_equal(again.objects[7].boxes, excerpt.objects[7].boxes)
+
+
+def test_long_videos_give_spread_excerpts_and_held_back_frames_are_apart(excerpt):
+    assert excerpt_spans(100, 480) == [range(100)]
+    assert excerpt_spans(10_000, 480) == [range(160), range(4920, 5080), range(9840, 10_000)]
+    assert [part.indices for part in excerpt.split()] == [range(20), range(20, 24)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_puppet_fills_its_box(seed):
+    cloth, random = np.zeros((9, 9, 3), np.uint8), np.random.default_rng(seed)
+    puppet = random_puppet(random, cloth, np.zeros(2), CANVAS, 256 + 192j, size=150)
+    owners = np.zeros(CANVAS[::-1], np.uint8)
+    box = puppet.draw(np.zeros((*CANVAS[::-1], 3), np.uint8), owners, 1, step=1)
+    rows, columns = owners.nonzero()
+    assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=2)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_scenes_boxes_move_with_its_motion(scenes, backwards):
+    moved, held = [], []
+    for scene in (Scene.load(path, backwards=backwards) for path in scenes):
+        for step, motion in enumerate(scene.motions):
+            there = (scene.scores[step : step + 2] > 0.9).all(0)
+            before, after = scene.boxes[step : step + 2, there]
+            moved += list(iou(Course(before, before[:, :2]).propose(motion.ahead)[0], after))
+            held += list(iou(before, after))
+    assert np.mean(moved) > np.mean(held) + 0.02
+
+
+def test_training_learns_and_resumes_exactly(scenes, tmp_path, monkeypatch):
+    def overlap(network):
+        random = np.random.default_rng(0)
+        episodes = [Episode.of(random, Scene.load(path, backwards=False)) for path in scenes]
+        with torch.no_grad():
+            return rollout_losses(network, episodes, random)["overlap"]
+
+    monkeypatch.setattr(loop, "CHECKPOINT_STEPS", 55)
+    whole, resumed = untrained_mmnet(0), untrained_mmnet(1)
+    for network in (whole, resumed):
+        loop.train(network, scenes, tmp_path / "checkpoint.safetensors", steps=60, peak_rate=3e-3, seed=0)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+    assert overlap(whole) > overlap(untrained_mmnet(0)) + 0.02
+
+
+def test_the_command_resumes_after_a_kill_and_reports_its_gain(pipeline, street, tmp_path):
+    fits = Path(os.environ["KEYHOP_CACHE"]) / "fits"
+    shutil.rmtree(fits, ignore_errors=True)
+    arguments = ["fit", street, "--steps", "45", "-o", tmp_path / "mine.safetensors"]
+    with subprocess.Popen([*KEYHOP, *arguments]) as killed:
+        while killed.poll() is None and not list(fits.glob("*/checkpoint.safetensors")):
+            time.sleep(0.05)
+        killed.send_signal(signal.SIGKILL)
+    assert not (tmp_path / "mine.safetensors").exists()
+
+    finished = run_keyhop(*arguments)
+    assert "Resuming from step 25 of 45" in finished.stderr
+    assert "held-back" in finished.stdout and "Gain: " in finished.stdout
+    assert (
+        load_mmnet(tmp_path / "mine.safetensors").state_dict().keys()
+        == load_file(tmp_path / "mine.safetensors").keys()
+    )
+    assert not list(fits.iterdir())
+
+
+def test_a_video_too_short_to_learn_from_is_named(pipeline, street, tmp_path):
+    short = reencode(street, tmp_path / "short.mp4", range(3))
+    finished = run_keyhop("fit", short, "-o", tmp_path / "mine.safetensors")
+    assert finished.returncode == 1 and "short.mp4 has 3 frames" in finished.stderr

@@ -1,0 +1,140 @@
+import gc
+import weakref
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from footage import CAMERA, encode, pan, read_frames
+from keyhop import KeyhopError
+from keyhop.video.geometry import Size
+from keyhop.video.prefetch import prefetch
+from keyhop.video.reader import Clock, probe
+
+
+def difference(first, second):
+    return np.abs(first.astype(int) - second).mean()
+
+
+@pytest.mark.parametrize(
+    "name", ["clip.mp4", "clip.mkv", "clip.ts", "clip.avi", "clip.h264", "50%: 東口 #1.mp4"]
+)
+def test_b_frames_come_in_display_order_with_even_times(tmp_path, name):
+    pictures = pan(20)
+    frames = read_frames(encode(tmp_path / name, pictures, options={"bf": "3", "crf": "15"}))
+    assert [frame.index for frame in frames] == list(range(20))
+    assert np.diff([frame.time for frame in frames]) == pytest.approx(0.04, abs=1e-3)
+    assert [frame.continues for frame in frames] == [False] + [True] * 19
+    assert max(difference(frame.rgb(), picture) for frame, picture in zip(frames, pictures, strict=True)) < 6
+
+
+def test_uneven_times_are_kept_and_only_a_long_gap_breaks_the_stream(tmp_path, caplog):
+    times = [0, 0.04, 0.16, 0.2, 0.23, 5.0, 5.04]
+    frames = read_frames(encode(tmp_path / "clip.mkv", pan(7), times=times))
+    assert [frame.time for frame in frames] == pytest.approx(times)
+    assert [frame.index for frame in frames if not frame.continues] == [0, 5]
+    assert "gap in time at frame 5" in caplog.text
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_pictures_come_upright(tmp_path, degrees, mirrored):
+    pictures = pan(2)
+    turn = lambda stream: stream.set_display_rotation(degrees, hflip=mirrored)  # noqa: E731
+    frame = read_frames(encode(tmp_path / "clip.mp4", pictures, prepare=turn))[1]
+    shown = np.rot90(pictures[1], degrees // 90)[:, :: -1 if mirrored else 1]
+    assert frame.view.displayed == shown.shape[1::-1]
+    assert difference(frame.rgb(), shown) < 6
+    assert difference(frame.glance(frame.view.displayed)[0], shown) < 6
+
+
+def test_wide_pixels_widen_the_displayed_picture(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    view = read_frames(encode(tmp_path / "clip.mp4", pan(2), prepare=widen))[0].view
+    assert view.displayed == (427, 240)
+    assert view.closest_shape([Size(640, 480), Size(800, 448)]) == (800, 448)
+
+
+def test_a_new_size_and_clock_break_the_stream_but_times_still_rise(tmp_path, caplog):
+    parts = [
+        encode(tmp_path / f"{width}.ts", pan(25, size=(width, 240))).read_bytes() for width in (320, 160)
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    frames = read_frames(tmp_path / "joined.ts")
+    assert len(frames) == 50 and not frames[25].continues
+    assert frames[25].view.displayed == (160, 240)
+    assert np.diff([frame.time for frame in frames]) == pytest.approx(0.04)
+    assert "changes size" in caplog.text and "clock restarts" in caplog.text
+
+
+def test_a_file_cut_short_gives_its_first_frames_and_a_warning(tmp_path, caplog):
+    path = encode(tmp_path / "clip.ts", pan(30), options={**CAMERA, "g": "1"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 11 // 20])
+    assert 10 < len(read_frames(path)) < 20
+    assert str(path) in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("missing.mp4", None, "No such file"),
+        ("empty.mp4", b"", "empty"),
+        ("page.mp4", b"<html>Please sign in</html>", "not a video"),
+        ("notes.txt", b"A shopping list\n" * 500, "no video stream"),
+    ],
+)
+def test_what_is_not_a_video_is_refused_in_one_line(tmp_path, name, content, cause):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(KeyhopError, match=f"{name}.*{cause}") as refusal:
+        probe(tmp_path / name)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_picture_over_the_size_limit_is_refused(tmp_path):
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H12000 F25:1 Ip C420jpeg\nFRAME\n")
+    with pytest.raises(KeyhopError, match="12000x12000 is over the limit"):
+        probe(tmp_path / "huge.y4m")
+
+
+def test_pictures_are_freed_without_the_garbage_collector(tmp_path):
+    def pictures_alive():
+        return sum(isinstance(each, av.VideoFrame) for each in gc.get_objects())
+
+    path = encode(tmp_path / "clip.mp4", pan(20))
+    gc.collect()
+    gc.disable()
+    try:
+        before = pictures_alive()
+        last = weakref.ref(read_frames(path)[-1])
+        assert last() is None and pictures_alive() <= before + 1
+    finally:
+        gc.enable()
+
+
+@given(st.lists(st.none() | st.floats(-1e5, 1e5), min_size=2, max_size=40))
+def test_times_rise_whatever_the_timestamps(stamps):
+    clock = Clock(period=0.04, origin=0)
+    times = [clock.read(stamp)[0] for stamp in stamps]
+    assert times[0] >= 0 and (np.diff(times) > 0).all()
+
+
+def test_prefetch_is_ordered_bounded_and_passes_errors_on():
+    made = []
+
+    def numbers():
+        for number in range(100):
+            made.append(number)
+            yield number
+        raise KeyhopError("the end")
+
+    ahead = prefetch(numbers(), depth=4)
+    for number in range(100):
+        assert next(ahead) == number and len(made) <= number + 5
+    with pytest.raises(KeyhopError, match="the end"):
+        next(ahead)
