@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 # Remakes the shipped weights. src/keyhop/weights/README.md lists the clips.
 CLIPS ?= ../shared/clips/train
 weights: $(INSTALLED)
-	$(BIN)/keyhop fit $(sort $(wildcard $(CLIPS)/*.mp4 $(CLIPS)/*.avi)) --from-scratch --steps 9000 \
+	$(BIN)/keyhop fit $(sort $(wildcard $(CLIPS)/*.mp4 $(CLIPS)/*.avi)) --from-scratch --steps 8000 \
 		--output src/keyhop/weights/mmnet.safetensors
 
 # trackers, the benchmark's ByteTrack, asks for a second OpenCV that would overwrite ours.

@@ -88,7 +88,9 @@ class Pipeline:
         parts: dict[str, Any] = {
             "detect": lambda frame: detect(frame.rgb(frame.view.closest_shape(sizes))),
             "start_carrier": partial(MemoryCarrier, self.backend, self.bundle.manifest.slots),
-            "scheduler": FixedScheduler(options.interval) if options.interval else AdaptiveScheduler(),
+            "scheduler": FixedScheduler(options.interval)
+            if options.interval
+            else AdaptiveScheduler(lookahead=options.lookahead),
             "estimator": MotionEstimator(),
             **replaced_parts,
         }

@@ -13,7 +13,7 @@ from keyhop import Detection, FrameResult
 from keyhop.outputs.annotated import AnnotatedVideo
 
 TIMES = [0, 0.04, 0.08, 0.2, 0.25, 0.5]
-COLOUR = (200, 60, 30)
+COLOUR = (30, 200, 60)
 PAGE = """<video src="out.mp4" muted autoplay onerror="fetch('said/error')"
 onended="fetch(`said/${this.videoWidth}x${this.videoHeight}`)"></video>"""
 
@@ -48,7 +48,8 @@ def test_it_plays_to_the_end_in_a_browser(annotated, program, tmp_path):
                 said.put(self.path.removeprefix("/said/"))
 
     (tmp_path / "index.html").write_text(PAGE)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking --disable-component-update"
     browser = [program("chromium"), *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
     browser += ["--no-sandbox"] * (os.geteuid() == 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:

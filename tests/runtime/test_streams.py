@@ -114,7 +114,9 @@ def test_more_objects_than_slots_changes_nothing(tmp_path):
 @pytest.mark.parametrize("lookahead", [False, True])
 def test_a_cut_gets_a_key_frame_and_nothing_crosses_it(tmp_path, lookahead):
     frames = read_frames(encode(tmp_path / "cut.mp4", pan(5, size=SIZE) + pan(5, size=SIZE, seed=1)))
-    results = answers(frames, lambda _: walker(9), AdaptiveScheduler(), lookahead=lookahead)
+    results = answers(
+        frames, lambda _: walker(9), AdaptiveScheduler(lookahead=lookahead), lookahead=lookahead
+    )
     assert 5 in keys(results)
     before, after = (
         {int(track) for _, _, objects in shot for track in objects.tracks}
@@ -130,14 +132,17 @@ def test_a_still_night_scene_gets_few_key_frames_however_noisy(tmp_path, grain):
         (dark + random.normal(0, grain, (*SIZE[::-1], 1))).clip(0, 255).astype(np.uint8) for _ in range(60)
     ]
     frames = read_frames(encode(tmp_path / "night.mp4", pictures, options={"preset": "ultrafast", "g": "5"}))
-    assert len(keys(answers(frames, lambda _: [], AdaptiveScheduler(), lookahead=False))) <= 60 // 10
+    assert (
+        len(keys(answers(frames, lambda _: [], AdaptiveScheduler(lookahead=False), lookahead=False)))
+        <= 60 // 10
+    )
 
 
 def test_an_object_entering_an_empty_scene_brings_a_key_frame_forward(tmp_path):
     def script(index):
         return walker(index) if index >= 6 else []
 
-    results = answers(film(tmp_path, 20, script), script, AdaptiveScheduler(), lookahead=False)
+    results = answers(film(tmp_path, 20, script), script, AdaptiveScheduler(lookahead=False), lookahead=False)
     assert 6 <= keys(results)[1] <= 12
 
 
@@ -162,7 +167,7 @@ def test_every_frame_is_answered_once_in_order_and_soon(eighty_frames, count, in
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=20))
 def test_key_frames_stay_within_the_budget_and_the_maximum_age(doubts):
-    scheduler, objects, due = AdaptiveScheduler(), sure_of(walker(0)), [0]
+    scheduler, objects, due = AdaptiveScheduler(lookahead=False), sure_of(walker(0)), [0]
     for index in range(1, 300):
         doubt = doubts[index % len(doubts)]
         if scheduler.is_due(

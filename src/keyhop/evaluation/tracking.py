@@ -7,6 +7,7 @@ import numpy as np
 from keyhop.boxes import iou
 from keyhop.evaluation.labels import Labels
 from keyhop.evaluation.runs import Run
+from keyhop.runtime.objects import CONFIDENT
 
 FOLLOWED_SECONDS = 1.0
 
@@ -40,7 +41,10 @@ def reported_people(run: Run) -> list[np.ndarray]:
 
 
 def bytetrack_people(run: Run) -> list[np.ndarray]:
-    """The people that ByteTrack, at its defaults, follows in a run's detections."""
+    """The people that ByteTrack, at its defaults, follows in a run's detections.
+
+    It is given the weak boxes too, but like keyhop is scored on confident ones, which raises its IDF1.
+    """
     import supervision
     from trackers import ByteTrackTracker
 
@@ -52,6 +56,10 @@ def bytetrack_people(run: Run) -> list[np.ndarray]:
         )
         table = np.zeros(len(tracked), found.dtype)
         if len(tracked):
-            table["box"], table["track"] = tracked.xyxy, tracked.tracker_id
-        followed.append(table[table["track"] >= 0])
+            table["box"], table["score"], table["track"] = (
+                tracked.xyxy,
+                tracked.confidence,
+                tracked.tracker_id,
+            )
+        followed.append(table[(table["track"] >= 0) & (table["score"] >= CONFIDENT)])
     return followed

@@ -1,6 +1,7 @@
 """Bundles built on first use. Finding one in the cache imports no PyTorch."""
 
 import logging
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -41,6 +42,10 @@ def _sound_bundle(folder: Path) -> Bundle | None:
 
 def _build(recipe: Recipe, folder: Path) -> Bundle:
     """In a process of its own, so that the gigabyte that exporting takes is given back."""
+    # The lock is held, so any draft is what a killed build left.
+    for draft in cache_folder().glob("*/.*"):
+        if draft.parent.name in ("bundles", "detectors"):
+            shutil.rmtree(draft, ignore_errors=True)
     log.info("Building the bundle for %s. This happens once, and takes about a minute.", recipe.model)
     command = [sys.executable, "-m", "keyhop.export.build", recipe.model_dump_json(), str(folder)]
     builder = subprocess.run(

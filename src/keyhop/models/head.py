@@ -34,12 +34,11 @@ class LightHead(nn.Module):
             _conv(3, 16, 4, 2), _conv(16, 32, 3, 2), nn.Conv2d(32, APPEARANCE_CHANNELS, 3, padding=1)
         )
         self.trunk = nn.Sequential(
-            _conv(2 * APPEARANCE_CHANNELS + 4 + memory_channels + 2, 48, 1),
-            _conv(48, 64, 3, 2),
-            _conv(64, 64),
-            _conv(64, 64, 3, 2),
+            _conv(2 * APPEARANCE_CHANNELS + 4 + memory_channels + 2, 32, 1),
+            _conv(32, 48, 3, 2),
+            _conv(48, 96, 3, 2),
             nn.Flatten(),
-            nn.Linear(64 * (GRID_SIDE // 4) ** 2, 128),
+            nn.Linear(96 * (GRID_SIDE // 4) ** 2, 128),
         )
         self.hints = nn.Linear(HINTS, 128)
         self.mix = nn.Sequential(nn.ReLU(), nn.Linear(128, 128), nn.ReLU())
@@ -101,11 +100,11 @@ class LightHead(nn.Module):
 
     def _match(self, now: Tensor, then: Tensor) -> Tensor:
         """For each place: the way to its key-frame match, whether that is in the box, and how alike."""
-        similarity = then.flatten(2).transpose(1, 2) @ now.flatten(2)
-        weights = (20 * similarity + self.nearness).transpose(1, 2).softmax(-1)
+        affinity = (20 * now).flatten(2).transpose(1, 2) @ then.flatten(2) + self.nearness
+        weights = affinity.softmax(-1)
         in_box = (self.places.abs().amax(0, keepdim=True) < 0.5).to(weights.dtype)
         read = functional.linear(weights, torch.cat([self.places, in_box]).to(weights.dtype)).transpose(1, 2)
-        likeness = similarity.amax(1, keepdim=True)
+        likeness = affinity.detach().amax(-1)[:, None] / 20
         match = torch.cat([8 * (read[:, :2] - self.places), 2 * read[:, 2:] - 1, 4 * likeness - 3], dim=1)
         return match.unflatten(2, (GRID_SIDE, GRID_SIDE))
 

@@ -13,7 +13,7 @@ from keyhop.runtime.carry import MEMORY_STRIDE, Course
 from keyhop.runtime.objects import CONFIDENT, Objects
 from keyhop.video.motion import Motion
 
-REFINED_SCORE = 0.4
+REFINED_SCORE = 0.6
 """Weaker boxes only follow the field. They are most of the boxes, and matter least."""
 UNREFINED_ERROR = 0.25
 

@@ -12,12 +12,14 @@ from keyhop.video.motion import Motion
 MAX_AGE = 24
 """Frames after which even a still scene gets a key frame."""
 KEY_SHARE = 1 / 7.5
-"""The long-run share of frames that doubt can turn into key frames, however bad the picture."""
+"""The most of all frames that doubt can turn into key frames, however bad the picture."""
 BURST = 2.5
-PATIENCE = 0.5
-NOVELTY_WEIGHT = 0.3
+"""The most key frames that can be saved up."""
+PATIENCE = 1.3
+LOOKAHEAD_THRIFT = 1.15
+"""Look-ahead pays for its second pass with key frames this much further apart."""
+ABSENCE_WEIGHT = 0.3
 CUT_MISFIT = 0.35
-CLOSING_AGE = 4
 
 
 class Scheduler(Protocol):
@@ -56,39 +58,38 @@ class FixedScheduler:
 class AdaptiveScheduler:
     """Adds up the memory's doubt frame by frame, and asks for a key frame when that passes `PATIENCE`.
 
-    Doubt that grows at rate k then gives an interval proportional to 1 / sqrt(k), which is the
-    spacing that loses least for a given number of key frames.
+    Each frame also earns a fraction of a key frame as credit, and doubt can spend no more than that.
+    So a calm scene saves up for a surprise, and no scene can make fast mode slow.
     """
 
-    _least_error: np.ndarray
-
-    def __init__(self) -> None:
-        self._credit = BURST
-        self.restart()
+    def __init__(self, *, lookahead: bool) -> None:
+        self._thrift = LOOKAHEAD_THRIFT if lookahead else 1.0
+        self._credit = 0.0
+        self._age = 0
+        self._doubt = 0.0
 
     def is_cut(self, motion: Motion) -> bool:
         return cut_misfit(motion) > CUT_MISFIT
 
     def is_due(self, objects: Objects, estimate: Estimate) -> bool:
         self._age += 1
-        self._credit = min(self._credit + KEY_SHARE, BURST)
-        # What the head expects on its best frame is the detector's own jitter, which no key frame cures.
-        self._least_error = np.minimum(self._least_error, estimate.error)
-        losses = 1 - estimate.presence * (1 - estimate.error + self._least_error)
+        self._credit = min(self._credit + KEY_SHARE / self._thrift, BURST)
         weights = objects.scores**4 * (objects.scores >= CONFIDENT)
-        self._doubt += (
-            float(weights @ losses) / max(float(weights.sum()), 1) + NOVELTY_WEIGHT * estimate.novelty
-        )
-        return self._age >= MAX_AGE or (self._doubt >= PATIENCE and self._credit >= 1)
+        losses = estimate.error + ABSENCE_WEIGHT * (1 - estimate.presence)
+        # Per object, with a floor of one so that an empty scene is judged by novelty alone.
+        self._doubt += (float(weights @ losses) + estimate.novelty) / max(float(weights.sum()), 1)
+        return self._age >= MAX_AGE or self._has_earned(1)
 
     def wants_closing_key(self) -> bool:
-        return self._age >= CLOSING_AGE and self._doubt >= PATIENCE / 2
+        return self._has_earned(0.5)
 
     def restart(self) -> None:
         self._credit = max(self._credit - 1, 0)
         self._age = 0
         self._doubt = 0.0
-        self._least_error = np.ones(1)
+
+    def _has_earned(self, share: float) -> bool:
+        return self._doubt >= share * PATIENCE * self._thrift and self._credit >= share
 
 
 def cut_misfit(motion: Motion) -> float:

@@ -45,8 +45,8 @@ class Tracks:
         coasted = shifted(known.boxes, np.nan_to_num(known.velocity) * frames[:, None])
         overlap = overlaps(coasted, found.boxes)
         if carried is not None:
-            overlap[: len(carried)] = np.maximum(carried, (carried + overlap[: len(carried)]) / 2)
-        rows, columns = best_pairs(self._affinity(overlap, found), least=1e-6)
+            overlap[: len(carried)] = carried
+        rows, columns = best_pairs(self._affinity(overlap, found), least=1e-30)
 
         ids = np.full(len(found), -1)
         ids[columns] = known.tracks[rows]
@@ -72,4 +72,5 @@ class Tracks:
         same_label = self._known.labels[:, None] == found.labels
         # A detector wavers between labels, but only a close fit shows that it is still one object.
         allowed = overlap >= np.where(same_label, LEAST_OVERLAP, 2 * LEAST_OVERLAP)
-        return allowed * overlap**2 * np.where(same_label, 1, 0.5) * self._standing[:, None] * found.scores
+        strength = (self._standing[:, None] * found.scores + 0.001).astype(float) ** 4
+        return allowed * overlap**2 * np.where(same_label, 1, 0.5) * strength

@@ -27,8 +27,8 @@ from keyhop.video.estimator import MotionEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
 
-MOST_SCENES = 5000
-SCRATCH_RATE = 3e-3
+MOST_SCENES = 4000
+SCRATCH_RATE = 2e-3
 TUNING_RATE = 5e-4
 HELD_BACK_INTERVAL = 8
 

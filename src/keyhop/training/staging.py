@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from keyhop.boxes import centres, grown, sizes
-from keyhop.runtime.memory import REFINED_SCORE
 from keyhop.training.puppets import Puppet, random_post, random_puppet
 from keyhop.training.teacher import Excerpt
 from keyhop.video.geometry import Size
@@ -14,6 +13,7 @@ from keyhop.video.geometry import Size
 CANVAS = Size(512, 384)
 LEAST_VISIBLE = 0.3
 LEAST_PIXELS = 5
+LEAST_SCORE = 0.4
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def stage(random: np.random.Generator, excerpt: Excerpt, frames: int, cloths: li
 def _track_table(excerpt: Excerpt, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Boxes and scores of the tracks that are ever strong, one column a track."""
     frames = [excerpt.objects[position] for position in positions]
-    ids = np.unique(np.concatenate([found.tracks[found.scores >= REFINED_SCORE] for found in frames]))
+    ids = np.unique(np.concatenate([found.tracks[found.scores >= LEAST_SCORE] for found in frames]))
     boxes, scores = np.full((len(frames), len(ids), 4), np.nan), np.zeros((len(frames), len(ids)))
     for step, found in enumerate(frames):
         _, columns, members = np.intersect1d(ids, found.tracks, return_indices=True)
@@ -81,7 +81,8 @@ def _camera(
     steps = np.arange(frames)[:, None] - frames // 2
     moves = random.random() < 0.55
     zoom = np.exp(random.uniform(np.log(0.4), np.log(1.5)) + random.normal(0, 0.08, 2))
-    scales = zoom * np.exp(steps * random.normal(0, 0.012) * moves) * (random.choice([-1, 1]), 1)
+    mirroring = np.where(random.random(2) < (0.5, 0.15), -1, 1)
+    scales = zoom * np.exp(steps * random.normal(0, 0.012) * moves) * mirroring
     drift = random.normal(0, (7, 3)) * random.choice([0.3, 1, 2])
     pan = moves * (steps * drift + np.cumsum(random.normal(0, random.uniform(0, 2), (frames, 2)), axis=0))
     focus = np.array(source) / 2
