@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -68,6 +69,13 @@ def require_writable(path: Path) -> None:
         elif not path.exists():
             path.touch()
             path.resolve().unlink()
+
+
+def refuse_url(name: str) -> None:
+    """A camera's URL may hold its password, so it is turned away before any message can quote it."""
+    # One slash is enough, as a Path keeps only one.
+    if (url := re.search(r"(?:^|=)\s*([A-Za-z][A-Za-z0-9+]+):/", name)) and not os.path.lexists(name):
+        raise KeyhopError(f"keyhop reads files, not {url[1]}:// URLs. Save the video to a file first.")
 
 
 def refuse_overwriting(inputs: list[Path], outputs: list[Path]) -> None:

@@ -7,14 +7,15 @@ import time
 import numpy as np
 import pytest
 
+import keyhop
 from footage import KEYHOP, read_frames, records, run_keyhop
 from keyhop.boxes import iou
 from keyhop.cli import main
 
 
 def assert_refused(finished, *words):
-    *_, line = lines = finished.stderr.splitlines()
-    assert finished.returncode == 1 and len(lines) == 1 + ("Building" in lines[0])
+    (line,) = finished.stderr.splitlines()
+    assert finished.returncode == 1
     assert all(str(word) in line for word in words)
 
 
@@ -40,6 +41,19 @@ def test_a_bad_input_leaves_earlier_results_alone(tmp_path):
         run_keyhop("detect", tmp_path / "empty.mp4", "-o", tmp_path / "old.jsonl"), "empty.mp4", "is empty"
     )
     assert (tmp_path / "old.jsonl").read_text() == "kept"
+
+
+@pytest.mark.parametrize("command", [["detect"], ["fit"], ["bench"], ["export", "--model"], []])
+def test_the_password_in_a_url_is_never_repeated(command):
+    finished = run_keyhop(*command, "rtsp://admin:s3cret@127.0.0.1/gate")
+    assert_refused(finished, "rtsp://", "Save the video")
+    assert "s3cret" not in finished.stdout + finished.stderr
+
+
+def test_nor_does_the_python_api_repeat_it():
+    with pytest.raises(keyhop.KeyhopError, match="rtsp://") as refusal:
+        keyhop.detect("rtsp://admin:s3cret@127.0.0.1/gate")
+    assert "s3cret" not in str(refusal.value) and refusal.value.__context__ is None
 
 
 def test_an_unwritable_output_is_refused(street):

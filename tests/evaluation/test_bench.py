@@ -89,7 +89,7 @@ def test_labels_are_read_as_people_save_them(tmp_path, text):
     assert read_labels(tmp_path / "a.box.csv").boxes.tolist() == [[1.5, 2, 30, 40]]
 
 
-@pytest.mark.parametrize("line", ["1,2,3", "x,1,2,3,4", "1,nan,2,3,4", "-1,1,2,3,4", "frame,x,y,w,h"])
+@pytest.mark.parametrize("line", ["1,2,3", "#REF!,1,2,3,4", "1,nan,2,3,4", "-1,1,2,3,4", "frame,x,y,w,h"])
 def test_a_wrong_label_is_named_with_its_line(tmp_path, line):
     (tmp_path / "a.box.csv").write_text(f"0,1,2,3,4\n{line}\n")
     with pytest.raises(KeyhopError, match=r"a\.box\.csv, line 2"):

@@ -69,18 +69,20 @@ def test_a_scenes_boxes_move_with_its_motion(scenes, backwards):
 
 
 def test_training_learns_and_resumes_exactly(scenes, tmp_path, monkeypatch):
-    def overlap(network):
+    def losses(network):
         random = np.random.default_rng(0)
         episodes = [Episode.of(random, Scene.load(path, backwards=False)) for path in scenes]
         with torch.no_grad():
-            return rollout_losses(network, episodes, random)["overlap"]
+            return rollout_losses(network, episodes, random)
 
     monkeypatch.setattr(loop, "CHECKPOINT_STEPS", 55)
     whole, resumed = untrained_mmnet(0), untrained_mmnet(1)
     for network in (whole, resumed):
         loop.train(network, scenes, tmp_path / "checkpoint.safetensors", steps=60, peak_rate=3e-3, seed=0)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
-    assert overlap(whole) > overlap(untrained_mmnet(0)) + 0.02
+    trained, untrained = losses(whole), losses(untrained_mmnet(0))
+    assert trained.pop("overlap") > untrained.pop("overlap")
+    assert sum(trained.values()) < 0.9 * sum(untrained.values())
 
 
 def test_the_command_resumes_after_a_kill_and_reports_its_gain(pipeline, street, tmp_path):

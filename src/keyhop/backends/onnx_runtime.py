@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import joblib
 import numpy as np
 import onnxruntime
 
@@ -68,7 +69,10 @@ def open_session(path: Path, *, cuda: bool, all_cores: bool) -> onnxruntime.Infe
     """The temporal graphs are too small to share out: they take one core, and decoding the rest."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = 0 if all_cores else 1
+    # Left to itself, ONNX Runtime ignores container limits and pins its threads to cores that may be busy.
+    options.intra_op_num_threads = joblib.cpu_count(only_physical_cores=True) if all_cores else 1
+    # Work is handed out in small pieces, so that a core that is also decoding holds no other up.
+    options.add_session_config_entry("session.dynamic_block_base", "4")
     # Otherwise idle threads spin between key frames, on the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # TF32 is the default on CUDA, and is not the FP32 that was asked for.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from keyhop.cli import bench, detect, export, fit
 from keyhop.errors import KeyhopError
+from keyhop.files import refuse_url
 
 INTERRUPTED = 130
 
@@ -22,12 +23,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
-    parsed = parser.parse_args(arguments)
 
     logging.basicConfig(format="keyhop: %(message)s")
     log = logging.getLogger("keyhop")
     log.setLevel(logging.INFO)
     try:
+        for argument in sys.argv[1:] if arguments is None else arguments:
+            refuse_url(argument)
+        parsed = parser.parse_args(arguments)
         return int(parsed.run(parsed))
     except KeyhopError as error:
         log.error("%s", error)

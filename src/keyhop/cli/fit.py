@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> int:
-    require_extra("export", "keyhop fit", "torch", "safetensors", "joblib")
+    require_extra("export", "keyhop fit", "torch", "safetensors")
     from keyhop.pipeline import Pipeline
     from keyhop.video.reader import probe
 
@@ -52,7 +52,8 @@ def run(parsed: argparse.Namespace) -> int:
 
     from keyhop.training.fit import fit
 
-    pipeline = Pipeline(**model_choice(parsed) | {"weights": None})
+    parsed.weights = None  # They are where training starts. Only the bundle's detector is used.
+    pipeline = Pipeline(**model_choice(parsed))
     log.info("The detector runs on %s", pipeline.device)
     agreement = fit(pipeline, parsed.videos, parsed.output, options)
     print("Agreement with the detector on held-back frames (F1, in percent):")

@@ -56,11 +56,7 @@ def _read_rows(path: Path, columns: str, first_frame: int) -> np.ndarray:
         # Commas part the cells only if nothing else does: otherwise they are decimal marks.
         separator = next((mark for mark in ";\t," if mark in line), r"\s+")
         cells = [cell.strip(' "\xa0').replace(",", ".") for cell in re.split(separator, line.strip())]
-        if (
-            not any(cells)
-            or cells[0].startswith("#")
-            or [cell.lower() for cell in cells[: len(names)]] == names
-        ):
+        if not any(cells) or line.startswith("# ") or [cell.lower() for cell in cells[: len(names)]] == names:
             continue
         try:
             row = [float(cell) for cell in cells[: len(names)]]

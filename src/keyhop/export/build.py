@@ -10,7 +10,7 @@ import numpy as np
 from keyhop.backends import open_backend
 from keyhop.bundle import MANIFEST_NAME, REFERENCE_NAME, Bundle, Manifest, Preprocessing
 from keyhop.errors import KeyhopError
-from keyhop.export.cache import REFUSED
+from keyhop.export.cache import LOADED, REFUSED
 from keyhop.export.graphs import check_graph, describe_graph, export_graph, require_close
 from keyhop.export.recipe import Recipe
 from keyhop.export.reference import reference_inputs, replay
@@ -26,6 +26,7 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
     network = load_mmnet(recipe.weights)
     network.without = recipe.without
     detr = load_detr(recipe.model)
+    print(f"\n{LOADED}", flush=True)
     detector, temporal = Source("detector", detr, detr.forward), temporal_sources(network)
     inputs = reference_inputs(recipe.sizes[0])
     expected = replay(SourceBackend([detector, *temporal]), SLOTS, inputs)

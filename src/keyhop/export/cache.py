@@ -1,12 +1,14 @@
 """Bundles built on first use. Finding one in the cache imports no PyTorch."""
 
 import logging
+import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from filelock import FileLock
+from tqdm import tqdm
 
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError, require_extra
@@ -15,6 +17,7 @@ from keyhop.files import cache_folder, writing
 
 log = logging.getLogger(__name__)
 
+LOADED = "The model is loaded."
 REFUSED = 3
 """The builder's exit code when its last line is a KeyhopError's message."""
 
@@ -46,15 +49,30 @@ def _build(recipe: Recipe, folder: Path) -> Bundle:
     for draft in cache_folder().glob("*/.*"):
         if draft.parent.name in ("bundles", "detectors"):
             shutil.rmtree(draft, ignore_errors=True)
-    log.info("Building the bundle for %s. This happens once, and takes about a minute.", recipe.model)
     command = [sys.executable, "-m", "keyhop.export.build", recipe.model_dump_json(), str(folder)]
-    builder = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
+    # PYTHONSAFEPATH keeps scripts in the user's working folder from being imported as libraries.
+    environment = {**os.environ, "PYTHONSAFEPATH": "1", "PYTHONIOENCODING": "utf-8"}
+    last_line = "no message"
+    with (
+        tqdm(desc=f"Loading {recipe.model}", bar_format="{desc}", leave=False, disable=None) as status,
+        Popen(
+            command,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=STDOUT,
+            env=environment,
+            encoding="utf-8",
+            errors="replace",
+        ) as builder,
+    ):
+        for line in builder.stdout or ():
+            last_line = line.strip() or last_line
+            log.debug("%s", last_line)
+            if last_line == LOADED:
+                status.close()
+                log.info("Building the bundle for %s. This happens once, and takes a minute.", recipe.model)
+    if builder.returncode == REFUSED:
+        raise KeyhopError(last_line)
     if builder.returncode:
-        log.debug("The builder said:\n%s", builder.stderr)
-        cause = (builder.stderr.strip().splitlines() or ["no message"])[-1]
-        if builder.returncode != REFUSED:
-            cause = f"Building the bundle failed ({cause}). Check that 3 GB of memory are free."
-        raise KeyhopError(cause)
+        raise KeyhopError(f"Building the bundle failed ({last_line}). Check that 3 GB of memory are free.")
     return Bundle.open(folder)

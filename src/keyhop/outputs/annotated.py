@@ -27,9 +27,10 @@ class AnnotatedVideo:
             self._container = av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"})
 
     def write(self, result: FrameResult) -> None:
-        image: np.ndarray = draw(result)
+        drawn = draw(result)
         # Browsers need 4:2:0, and that needs even sides.
-        image = cv2.copyMakeBorder(image, 0, len(image) % 2, 0, image.shape[1] % 2, cv2.BORDER_REPLICATE)
+        rows, columns = (side % 2 for side in drawn.shape[:2])
+        image = np.asarray(cv2.copyMakeBorder(drawn, 0, rows, 0, columns, cv2.BORDER_REPLICATE), np.uint8)
         stream = self._stream = self._stream or self._add_stream(image)
         picture = av.VideoFrame.from_ndarray(image, format="bgr24").reformat(
             stream.width, stream.height, "yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
@@ -48,11 +49,14 @@ class AnnotatedVideo:
             self._container.close()
 
     def _encode(self, stream: av.VideoStream, picture: av.VideoFrame | None) -> None:
+        # FFmpeg crashes if a file is written to again after a failure, so `close` must not flush then.
+        self._stream = None
         with writing(self._path):
             for packet in stream.encode(picture):
                 # Only the last packet's duration is used, and without one players drop that frame.
                 packet.duration = self._last_step
                 self._container.mux(packet)
+        self._stream = stream
 
     def _add_stream(self, image: np.ndarray) -> av.VideoStream:
         # No B-frames: with uneven timestamps, their reordering makes MP4 misstate the duration.

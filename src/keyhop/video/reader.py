@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 from keyhop.errors import KeyhopError
+from keyhop.files import refuse_url
 from keyhop.video.frame import Frame, side_data
 from keyhop.video.geometry import View
 
@@ -159,6 +160,7 @@ class Clock:
 
 
 def _open(path: Path) -> av.container.InputContainer:
+    refuse_url(str(path))
     try:
         if path.is_dir():
             raise KeyhopError(f"{path}: it is a folder. Name the video files in it.")
