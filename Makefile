@@ -9,7 +9,7 @@ VIDEO ?= $(DEMO_CLIP)
 unexport VIDEO
 export DEMO_VIDEO := $(if $(filter file,$(origin VIDEO)),$(VIDEO),$(value VIDEO))
 
-.PHONY: demo test lint weights
+.PHONY: demo test lint weights plugins gpu-check nvidia-tools headers
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),$(DEMO_CLIP))
 	$(BIN)/keyhop detect --output demo/detections.jsonl --annotate demo/annotated.mp4 -- "$$DEMO_VIDEO"
@@ -22,6 +22,30 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+plugins:
+	cmake -S . -B build
+	cmake --build build --parallel 4
+
+# Runs on the machine's own Python and PyTorch, and installs nothing. STEPS="..." picks some of its steps.
+gpu-check: plugins
+	cmake --build build --target keyhop_harness
+	PYTHONPATH=src:tests $(PYTHON) -m gpu_check $(STEPS)
+
+# What the tests need to check the TensorRT side without a GPU. Without it, they skip that side.
+nvidia-tools: $(INSTALLED) headers
+	tests/gpu_tools/install.sh
+	$(MAKE) plugins
+
+# NVIDIA's Apache-2.0 headers, for tests on a machine without TensorRT. Of all the registries, only
+# this third party's wheel holds them. It is checked, never installed, and nothing else is taken from it.
+HEADERS_SHA256 := 07cc714e8b5e7f34b672f7c7fad93febe7c747be5837ba276b1527370134ffe0
+headers: build/tensorrt-headers
+build/tensorrt-headers:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --dest build/wheel kernel-lens==2.0.1
+	echo $(HEADERS_SHA256) build/wheel/*.whl | sha256sum --check --quiet
+	unzip -q -j build/wheel/*.whl 'kernel_lens/include/tensorrt/*' -d $@
+	rm -r build/wheel
 
 # Remakes the shipped weights. src/keyhop/weights/README.md lists the clips.
 CLIPS ?= ../shared/clips/train

@@ -1,26 +1,37 @@
 """A bundle: the folder that holds all that is needed to run a model, with no PyTorch."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
 
 from keyhop.errors import KeyhopError, first_line
-from keyhop.files import sha256_of
+from keyhop.files import fingerprint, sha256_of
+from keyhop.options import Precision
+from keyhop.settings import first_problem
+from keyhop.shapes import AXIS_PATTERN
 from keyhop.video.geometry import Size
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 REFERENCE_NAME = "reference.npz"
+WEIGHTS_NAME = "mmnet.safetensors"
+ENGINES_NAME = "engines"
 OPSET = 19
 REMEDY = "Copy the bundle again, or make a new one with keyhop export."
 
 
 class Graph(BaseModel):
     file: str
-    inputs: list[str]
+    inputs: dict[str, list[PositiveInt | Annotated[str, Field(pattern=AXIS_PATTERN)]]]
+    """Each one's `shapes.Shape`."""
     outputs: list[str]
+    large_tensors: list[str] = []
+    """Those that came near FP16's limit. The layers that write or read them stay FP32."""
+    int8_file: str | None = None
 
 
 class Preprocessing(BaseModel):
@@ -36,8 +47,10 @@ class Manifest(BaseModel):
     slots: list[PositiveInt] = Field(min_length=1)
     """The box counts that a batch is padded to, rising."""
     graphs: dict[str, Graph]
+    int8_strays: dict[str, NonNegativeFloat] = {}
+    """How far the INT8 graphs were from the reference sequence when they were accepted."""
     provenance: dict[str, str]
-    checksums: dict[str, str]
+    checksums: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -49,20 +62,66 @@ class Bundle:
     def open(cls, folder: Path) -> "Bundle":
         """Read the manifest and check every file against it."""
         manifest = read_manifest(folder)
-        for name in {graph.file for graph in manifest.graphs.values()} | set(manifest.checksums):
+        graphs = [
+            name for graph in manifest.graphs.values() for name in (graph.file, graph.int8_file) if name
+        ]
+        names = sorted({*graphs, REFERENCE_NAME, *manifest.checksums})
+
+        def is_sound(name: str) -> bool:
             path = folder / name
-            if path.parent != folder or not path.is_file() or sha256_of(path) != manifest.checksums.get(name):
-                raise KeyhopError(f"The bundle {folder} is damaged: {name} is missing or changed. {REMEDY}")
+            return (
+                path.parent == folder and path.is_file() and sha256_of(path) == manifest.checksums.get(name)
+            )
+
+        with ThreadPoolExecutor() as threads:
+            for name, sound in zip(names, threads.map(is_sound, names), strict=True):
+                if not sound:
+                    raise KeyhopError(
+                        f"The bundle {folder} is damaged: {name} is missing or changed. {REMEDY}"
+                    )
         return cls(folder, manifest)
+
+    @classmethod
+    def seal(cls, folder: Path, manifest: Manifest) -> "Bundle":
+        """Write the manifest, with a checksum for each other file in the folder."""
+        files = sorted(path for path in folder.iterdir() if path.is_file() and path.name != MANIFEST_NAME)
+        sealed = manifest.model_copy(update={"checksums": {file.name: sha256_of(file) for file in files}})
+        (folder / MANIFEST_NAME).write_text(sealed.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        return cls(folder, sealed)
 
     @property
     def sizes(self) -> list[Size]:
         return [Size(*size) for size in self.manifest.preprocessing.sizes]
 
-    def graph_path(self, name: str) -> Path:
+    @property
+    def has_int8(self) -> bool:
+        return any(graph.int8_file for graph in self.manifest.graphs.values())
+
+    def require(self, precision: Precision) -> None:
+        if precision == "int8" and not self.has_int8:
+            raise KeyhopError(
+                "This bundle has no INT8 graphs. Make one that has with: keyhop calibrate VIDEO... -o BUNDLE"
+            )
+
+    def graph_path(self, name: str, precision: Precision = "fp32") -> Path:
+        """FP16 has no files of its own: it is made from the FP32 graph as that is loaded or built."""
         if name not in self.manifest.graphs:
             raise KeyhopError(f"The bundle {self.folder} has no {name} graph. {REMEDY}")
-        return self.folder / self.manifest.graphs[name].file
+        graph = self.manifest.graphs[name]
+        return self.folder / ((precision == "int8" and graph.int8_file) or graph.file)
+
+    def graphs_key(self, precision: Precision) -> str:
+        """Changes with anything that changes what the graphs compute, or the shapes that they take."""
+        manifest = self.manifest
+        graphs = [
+            (
+                name,
+                manifest.checksums[self.graph_path(name, precision).name],
+                precision != "fp32" and each.large_tensors,
+            )
+            for name, each in sorted(manifest.graphs.items())
+        ]
+        return fingerprint(precision, graphs, manifest.preprocessing.sizes, manifest.slots)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -78,8 +137,19 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is not a bundle ({MANIFEST_NAME}: {error.strerror}). {REMEDY}"
         ) from error
     except ValidationError as error:
-        problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"])) or "the top level"
-        raise KeyhopError(f"{path} is not a keyhop manifest ({field}: {problem['msg']}). {REMEDY}") from error
+        raise KeyhopError(f"{path} is not a keyhop manifest ({first_problem(error)}). {REMEDY}") from error
     except (ValueError, RecursionError) as error:
         raise KeyhopError(f"{path} is not valid JSON ({first_line(error)}). {REMEDY}") from error
+
+
+def require_replaceable(folder: Path) -> None:
+    """Only a folder that holds nothing but an earlier bundle's own files may be replaced by a new one."""
+    if folder.resolve() == Path.cwd() or (folder.exists() and not folder.is_dir()):
+        raise KeyhopError(f"{folder} cannot be replaced by a bundle. Name a new folder.")
+    names = {path.name for path in folder.glob("*")}
+    if MANIFEST_NAME in names:
+        names -= {MANIFEST_NAME, *read_manifest(folder).checksums}
+    if ENGINES_NAME in names:
+        raise KeyhopError(f"{folder} holds built engines, which would be lost. Name a new folder.")
+    if names:
+        raise KeyhopError(f"{folder} holds {min(names)}, which is not part of a bundle. Name a new folder.")

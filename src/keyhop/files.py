@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
 from keyhop.errors import KeyhopError
 
 
 def cache_folder() -> Path:
+    import platformdirs  # Not at the top, since the GPU check runs with few packages.
+
     return Path(os.environ.get("KEYHOP_CACHE") or platformdirs.user_cache_dir("keyhop"))
 
 

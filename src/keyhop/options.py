@@ -8,8 +8,8 @@ from typing import Literal, get_args
 from keyhop.errors import KeyhopError
 
 Mode = Literal["fast", "frame"]
-BackendName = Literal["auto", "cpu", "cuda"]
-Precision = Literal["fp32"]
+BackendName = Literal["auto", "cpu", "cuda", "tensorrt", "torch"]
+Precision = Literal["fp32", "fp16", "int8"]
 Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""
 

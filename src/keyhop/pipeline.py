@@ -3,7 +3,6 @@
 import os
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,8 @@ from keyhop.export.cache import cached_bundle
 from keyhop.export.recipe import Recipe
 from keyhop.options import DEFAULT_MIN_SCORE, BackendName, Mode, Part, Precision, RunOptions, require_choice
 from keyhop.results import FrameResult
-from keyhop.runtime.detector import WEAKEST_SCORE, detect_objects
-from keyhop.runtime.memory import MemoryCarrier
+from keyhop.runtime.modes import make_stream
 from keyhop.runtime.report import Reporter
-from keyhop.runtime.scheduler import AdaptiveScheduler, FixedScheduler
-from keyhop.runtime.streams import FastStream, PerFrameStream, Stream
-from keyhop.video.estimator import MotionEstimator
 from keyhop.video.prefetch import prefetch
 from keyhop.video.reader import VideoReader, probe
 
@@ -32,6 +27,7 @@ class Pipeline:
     """A model, loaded once for any number of videos.
 
     Give either a `bundle` folder, or the `model`, `size` and `weights` of one to build and cache.
+    With no `precision`, the backend takes the fastest that the bundle has for it.
     """
 
     def __init__(
@@ -42,12 +38,13 @@ class Pipeline:
         size: int | str | None = None,
         weights: PathLike | None = None,
         backend: BackendName = "auto",
-        precision: Precision = "fp32",
+        precision: Precision | None = None,
     ) -> None:
         require_choice("backend", backend, BackendName)
-        require_choice("precision", precision, Precision)
+        if precision is not None:
+            require_choice("precision", precision, Precision)
         self.bundle = find_bundle(bundle, model, size, weights)
-        self.backend = open_backend(self.bundle, backend)
+        self.backend = open_backend(self.bundle, backend, precision, model)
 
     @property
     def device(self) -> str:
@@ -70,8 +67,8 @@ class Pipeline:
         return self.run(Path(video), options)
 
     def run(self, video: Path, options: RunOptions, **replaced_parts: Any) -> Results:
-        """`detect` with its options gathered. Benchmarks replace arguments of `FastStream` here."""
-        stream = self._stream(options, replaced_parts)
+        """`detect` with its options gathered, and any parts to replace as in `make_stream`."""
+        stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
         reporter = Reporter(self.bundle.manifest.labels, options.min_score, images=options.images)
         with VideoReader(video, vectors=options.mode == "fast") as reader:
             prepared = ((frame, stream.prepare(frame)) for frame in reader)
@@ -79,22 +76,6 @@ class Pipeline:
                 for frame, work in ready:
                     yield from map(reporter.report, stream.push(frame, work))
         yield from map(reporter.report, stream.finish())
-
-    def _stream(self, options: RunOptions, replaced_parts: dict[str, Any]) -> Stream[Any]:
-        detect = partial(detect_objects, self.backend, weakest=min(options.min_score, WEAKEST_SCORE))
-        sizes = self.bundle.sizes
-        if options.mode == "frame":
-            return PerFrameStream(detect, sizes)
-        parts: dict[str, Any] = {
-            "detect": lambda frame: detect(frame.rgb(frame.view.closest_shape(sizes))),
-            "start_carrier": partial(MemoryCarrier, self.backend, self.bundle.manifest.slots),
-            "scheduler": FixedScheduler(options.interval)
-            if options.interval
-            else AdaptiveScheduler(lookahead=options.lookahead),
-            "estimator": MotionEstimator(),
-            **replaced_parts,
-        }
-        return FastStream(sizes=sizes, lookahead=options.lookahead, **parts)
 
 
 def find_bundle(
@@ -124,7 +105,7 @@ def detect(
     size: int | str | None = None,
     weights: PathLike | None = None,
     backend: BackendName = "auto",
-    precision: Precision = "fp32",
+    precision: Precision | None = None,
 ) -> Results:
     """Detect objects in every frame of a video file, and yield one result a frame in display order.
 

@@ -9,35 +9,17 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+from transformers import DetrForObjectDetection
 
 import keyhop
 from footage import KEYHOP, encode, pan, run_keyhop
-from keyhop.bundle import REFERENCE_NAME, Bundle
-from keyhop.export.graphs import check_graph, require_close
+from keyhop.bundle import Bundle
+from keyhop.export.graphs import check_graph
 from keyhop.export.recipe import input_sizes
-from keyhop.export.reference import replay
-from keyhop.export.sources import temporal_sources
 from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
 from keyhop.models.mmnet import untrained_mmnet
+from keyhop.models.sources import temporal_sources
 from keyhop.video.geometry import Size
-
-
-@pytest.fixture(scope="module")
-def small_detr(tmp_path_factory):
-    torch.manual_seed(0)
-    backbone = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, layer_type="basic")
-    config = DetrConfig(
-        backbone_config=backbone,
-        d_model=32,
-        encoder_layers=1,
-        decoder_layers=1,
-        num_queries=5,
-        id2label={0: "cat", 1: "dog"},
-    )
-    folder = tmp_path_factory.mktemp("small-detr")
-    DetrForObjectDetection(config).save_pretrained(folder)
-    return folder
 
 
 def test_the_detector_graph_agrees_with_transformers(small_detr):
@@ -53,7 +35,7 @@ def test_every_graph_follows_the_rules(pipeline):
     for name in pipeline.bundle.manifest.graphs:
         model = onnx.load(pipeline.bundle.graph_path(name))
         onnx.checker.check_model(model)
-        assert [(each.domain, each.version) for each in model.opset_import] == [("", 19)]
+        assert {(each.domain, each.version) for each in model.opset_import} - {("keyhop", 1)} == {("", 19)}
         assert not {node.op_type for node in model.graph.node} & {
             "NonMaxSuppression",
             "NonZero",
@@ -68,16 +50,8 @@ def test_every_graph_follows_the_rules(pipeline):
             for each in model.graph.input
             if each.type.tensor_type.elem_type == onnx.TensorProto.UINT8
         }
-        assert {node.op_type for node in model.graph.node if raw & set(node.input)} <= {"Cast", "Shape"}
+        assert {node.op_type for node in model.graph.node if raw & set(node.input)} <= {"Cast"}
         assert b"site-packages" not in model.SerializeToString()
-
-
-def test_the_reference_sequence_replays(pipeline):
-    reference = np.load(pipeline.bundle.folder / REFERENCE_NAME)
-    outputs = replay(pipeline.backend, pipeline.bundle.manifest.slots, reference)
-    assert outputs["refine.boxes"].shape == (24, 3, 4)
-    for name, actual in outputs.items():
-        require_close(name, actual, reference[name])
 
 
 def test_a_graph_that_differs_from_pytorch_is_refused(pipeline):

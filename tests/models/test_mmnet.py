@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyhop import KeyhopError
-from keyhop.export.graphs import example_inputs
-from keyhop.export.sources import temporal_sources
 from keyhop.models.crops import Windows, build_atlas
 from keyhop.models.memory import MotionAidedLSTM, PyramidalFeatureAttention
 from keyhop.models.mmnet import load_mmnet, untrained_mmnet
-from keyhop.models.warp import bilinear_warp
+from keyhop.models.operators import warp_states
+from keyhop.models.sources import example_inputs, temporal_sources
 from keyhop.options import SHIPPED_WEIGHTS
 from keyhop.video.geometry import Size
 
@@ -26,7 +25,8 @@ def test_the_warp_is_equations_9_and_10(seed, reach):
         dx, dy = motion[0, :, row, column].tolist()
         kernel = max(0, 1 - abs(q_column - column - dx)) * max(0, 1 - abs(q_row - row - dy))
         expected[..., row, column] += kernel * features[..., q_row, q_column]
-    torch.testing.assert_close(bilinear_warp(features, motion), expected, atol=1e-4, rtol=0)
+    warped = warp_states(features, -features, 4 * motion, motion_scale=0.25)
+    torch.testing.assert_close(warped, (expected, -expected), atol=1e-4, rtol=0)
 
 
 def test_attention_mixes_the_levels_with_weights_that_vary_by_place_and_sum_to_one():

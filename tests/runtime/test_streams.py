@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from footage import encode, pan, read_frames, texture
+from keyhop.backends.pytorch import TorchBackend
 from keyhop.boxes import iou
 from keyhop.evaluation.baselines import HoldCarrier, NoMotion
-from keyhop.export.sources import SourceBackend, temporal_sources
 from keyhop.models.mmnet import load_mmnet
+from keyhop.models.sources import temporal_sources
 from keyhop.options import SHIPPED_WEIGHTS
 from keyhop.runtime.memory import Estimate, MemoryCarrier
 from keyhop.runtime.objects import Objects
@@ -21,7 +22,7 @@ from keyhop.video.estimator import MotionEstimator
 from keyhop.video.geometry import Size
 
 SIZE = Size(448, 320)
-BACKEND = SourceBackend(temporal_sources(load_mmnet(SHIPPED_WEIGHTS)))
+BACKEND = TorchBackend(temporal_sources(load_mmnet(SHIPPED_WEIGHTS)))
 
 
 def sure_of(boxes):

@@ -19,7 +19,8 @@ from keyhop.training.puppets import random_puppet
 from keyhop.training.rollout import Episode, rollout_losses
 from keyhop.training.scenes import Scene, make_scenes
 from keyhop.training.staging import CANVAS
-from keyhop.training.teacher import excerpt_spans, label_video
+from keyhop.training.teacher import label_video
+from keyhop.video.excerpts import excerpt_spans
 
 
 @pytest.fixture(scope="module")

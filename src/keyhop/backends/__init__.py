@@ -1,33 +1,63 @@
 """One small interface to every inference engine: run a named graph on tensors that stay on its device."""
 
-from typing import Any, Protocol, TypeAlias
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from keyhop.bundle import Bundle
 from keyhop.errors import require_extra
-from keyhop.options import BackendName
+from keyhop.options import BackendName, Precision
+
+if TYPE_CHECKING:
+    from keyhop.bundle import Bundle
 
 DeviceTensor: TypeAlias = Any
 """A backend's own handle. The runtime only hands it back."""
 
 
 class Backend(Protocol):
+    """Any thread may call one."""
+
     @property
     def device(self) -> str:
-        """What the graphs really run on, in words."""
+        """What the graphs really run on, and in what precision, in words."""
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         """Arrays are uploaded. Outputs stay on the device, and are valid for as long as they are held."""
 
     def upload(self, array: np.ndarray) -> DeviceTensor:
-        """For an input that is used more than once."""
+        """A copy, for an input that is used more than once."""
 
-    def fetch(self, tensor: DeviceTensor) -> np.ndarray: ...
+    def fetch(self, tensor: DeviceTensor) -> np.ndarray:
+        """A copy, once all the work before it is done."""
+
+    def wait(self) -> None:
+        """Until the device has done all that it was given. Only timing needs this."""
 
 
-def open_backend(bundle: Bundle, name: BackendName = "auto") -> Backend:
+def open_backend(
+    bundle: "Bundle", name: BackendName = "auto", precision: Precision | None = None, model: str | None = None
+) -> Backend:
+    """With no `precision`, the fastest that the bundle has for the backend. PyTorch needs the `model`."""
+    if precision:
+        bundle.require(precision)
+    if name == "tensorrt" or (name == "auto" and _is_meant_for_tensorrt(bundle)):
+        from keyhop.backends.tensorrt.backend import open_tensorrt
+
+        return open_tensorrt(bundle, precision)
+    if name == "torch":
+        require_extra("export", "The PyTorch backend", "torch", "transformers")
+        from keyhop.backends.pytorch import open_pytorch
+
+        return open_pytorch(bundle, precision, model)
     require_extra("cpu", "Running a model", "onnxruntime")
-    from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
+    from keyhop.backends.onnx_runtime import open_onnx_runtime
 
-    return OnnxRuntimeBackend(bundle, name)
+    return open_onnx_runtime(bundle, name, precision)
+
+
+def _is_meant_for_tensorrt(bundle: "Bundle") -> bool:
+    """Any engine counts, so that a stale one is reported and not passed over for something slower."""
+    from keyhop.backends.tensorrt.store import archives
+
+    return bool(find_spec("tensorrt") and (archives(bundle) or not find_spec("onnxruntime")))

@@ -1,6 +1,8 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -8,65 +10,94 @@ import numpy as np
 import onnxruntime
 
 from keyhop.bundle import Bundle
-from keyhop.errors import KeyhopError
-from keyhop.options import BackendName
+from keyhop.errors import KeyhopError, require_extra
+from keyhop.options import BackendName, Precision
 
 log = logging.getLogger(__name__)
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
+Model = Path | bytes
+
 
 class OnnxRuntimeBackend:
-    def __init__(self, bundle: Bundle, name: BackendName) -> None:
-        onnxruntime.disable_telemetry_events()
-        self._bundle = bundle
-        try_cuda = name != "cpu" and CUDA in onnxruntime.get_available_providers()
-        detector = open_session(bundle.graph_path("detector"), cuda=try_cuda, all_cores=True)
+    def __init__(self, load: Callable[[str], Model], precision: Precision, *, cuda: bool = False) -> None:
+        """`load` gives the graph of a name. It is asked when that graph first runs."""
+        self._load = load
+        self._precision = precision
+        self._sessions = {"detector": open_session(load("detector"), cuda=cuda, all_cores=True)}
         # CUDA is listed as available even where it cannot start, so only a loaded model tells.
-        self._cuda = CUDA in detector.get_providers()
-        if name == "cuda" and not self._cuda:
-            raise KeyhopError(
-                "CUDA was asked for, but ONNX Runtime cannot use it here. "
-                "Install the gpu extra instead of cpu, and check the driver with nvidia-smi."
-            )
-        if try_cuda and not self._cuda:
-            log.warning("CUDA did not start, so the CPU is used. Check the driver with nvidia-smi.")
-        self._place = "cuda" if self._cuda else "cpu"
-        self._sessions = {"detector": detector}
+        self.cuda = CUDA in self._sessions["detector"].get_providers()
+        self._place = "cuda" if self.cuda else "cpu"
 
     @property
     def device(self) -> str:
-        return f"{self._place.upper()} (ONNX Runtime {onnxruntime.__version__}, FP32)"
+        return f"{self._place.upper()} (ONNX Runtime {onnxruntime.__version__}, {self._precision.upper()})"
 
     def run(self, graph: str, **inputs: np.ndarray | onnxruntime.OrtValue) -> dict[str, onnxruntime.OrtValue]:
         if graph not in self._sessions:
-            self._sessions[graph] = open_session(
-                self._bundle.graph_path(graph), cuda=self._cuda, all_cores=False
-            )
+            self._sessions[graph] = open_session(self._load(graph), cuda=self.cuda, all_cores=False)
         session = self._sessions[graph]
         binding = session.io_binding()
         tensors = {
-            name: self.upload(value) if isinstance(value, np.ndarray) else value
+            name: self._lend(np.ascontiguousarray(value)) if isinstance(value, np.ndarray) else value
             for name, value in inputs.items()
         }
         for name, tensor in tensors.items():
             binding.bind_ortvalue_input(name, tensor)
-        names = self._bundle.manifest.graphs[graph].outputs
+        names = [output.name for output in session.get_outputs()]
         for name in names:
             binding.bind_output(name, self._place)
         session.run_with_iobinding(binding)
         return dict(zip(names, binding.get_outputs(), strict=True))
 
     def upload(self, array: np.ndarray) -> onnxruntime.OrtValue:
-        return onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), self._place)
+        return self._lend(array.copy())
 
     def fetch(self, tensor: onnxruntime.OrtValue) -> np.ndarray:
         return np.array(tensor.numpy())
 
+    def wait(self) -> None:
+        """Every run has ended by the time it returns."""
 
-def open_session(path: Path, *, cuda: bool, all_cores: bool) -> onnxruntime.InferenceSession:
+    def _lend(self, array: np.ndarray) -> onnxruntime.OrtValue:
+        """On the CPU, the result shares the array's memory."""
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array, self._place)
+
+
+def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | None) -> OnnxRuntimeBackend:
+    try_cuda = name != "cpu" and CUDA in onnxruntime.get_available_providers()
+    # CUDA has no INT8 kernels for these graphs, and the CPU none for FP16.
+    precision = precision or ("int8" if bundle.has_int8 and not try_cuda else "fp32")
+    backend = OnnxRuntimeBackend(partial(_model, bundle, precision), precision, cuda=try_cuda)
+    if name == "cuda" and not backend.cuda:
+        raise KeyhopError(
+            "CUDA was asked for, but ONNX Runtime cannot use it here. "
+            "Install the gpu extra instead of cpu, and check the driver with nvidia-smi."
+        )
+    if try_cuda and not backend.cuda:
+        log.warning("CUDA did not start, so the CPU is used. Check the driver with nvidia-smi.")
+    return backend
+
+
+def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
+    path = bundle.graph_path(graph, precision)
+    if precision != "fp16":
+        return path
+    require_extra("export", "FP16", "onnx")
+    import onnx
+
+    from keyhop.graph_edits.half import lower_to_half
+
+    model = onnx.load(path)
+    lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
+    return model.SerializeToString()
+
+
+def open_session(model: Model, *, cuda: bool, all_cores: bool) -> onnxruntime.InferenceSession:
     """The temporal graphs are too small to share out: they take one core, and decoding the rest."""
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     # Left to itself, ONNX Runtime ignores container limits and pins its threads to cores that may be busy.
@@ -75,6 +106,8 @@ def open_session(path: Path, *, cuda: bool, all_cores: bool) -> onnxruntime.Infe
     options.add_session_config_entry("session.dynamic_block_base", "4")
     # Otherwise idle threads spin between key frames, on the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without this, INT8 sums saturate on x86 processors that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     # TF32 is the default on CUDA, and is not the FP32 that was asked for.
     providers = [(CUDA, {"use_tf32": 0}), CPU] if cuda else [CPU]
-    return onnxruntime.InferenceSession(path, options, providers=providers)
+    return onnxruntime.InferenceSession(model, options, providers=providers)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+from keyhop.cli import latency
 from keyhop.cli.model_arguments import add_model_arguments
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import refuse_overwriting, replacing, require_writable
@@ -28,21 +29,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ablation", action="store_true", help="also run MMNet with each part left out")
     add("--plot", type=Path, metavar="FILE.png", help="draw speed against accuracy")
     add("--json", action="store_true", help="print JSON, not a table")
+    latency.add_arguments(parser)
     add_model_arguments(parser)
 
 
 def run(parsed: argparse.Namespace) -> int:
+    from keyhop.video.reader import probe
+
+    for video in parsed.videos:
+        probe(video)
+    if not latency.is_wanted(parsed):
+        return _compare_modes(parsed)
+    if parsed.curves or parsed.ablation or parsed.plot:
+        raise KeyhopError("Latency is a run of its own. Leave out --curves, --ablation and --plot.")
+    return latency.run(parsed)
+
+
+def _compare_modes(parsed: argparse.Namespace) -> int:
     require_extra("bench", "keyhop bench", "matplotlib", "pycocotools")
     from keyhop.evaluation import variants
     from keyhop.evaluation.bench import Bench
     from keyhop.evaluation.presentation import markdown_table, save_plot
     from keyhop.pipeline import find_bundle
-    from keyhop.video.reader import probe
 
     if parsed.ablation and parsed.bundle:
         raise KeyhopError("An ablation exports bundles of its own. Give --model or --weights, not --bundle.")
-    for video in parsed.videos:
-        probe(video)
     if parsed.plot:
         if parsed.plot.suffix.lower() not in PLOT_SUFFIXES:
             raise KeyhopError(
@@ -55,7 +66,7 @@ def run(parsed: argparse.Namespace) -> int:
     def bundle_for(without: Part | None) -> Path:
         return find_bundle(parsed.bundle, parsed.model, parsed.size, parsed.weights, without).folder
 
-    bench = Bench(parsed.videos, bundle_for, parsed.backend)
+    bench = Bench(parsed.videos, bundle_for, parsed.backend, parsed.precision)
     speedup = min(bench.measure(variant).speedup for variant in (variants.FAST, variants.LIVE))
     # Rounded down, so that a baseline's detector runs alone cost at least what all of fast mode does.
     others = variants.baselines(interval=max(1, int(speedup)))

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 from keyhop.cli.model_arguments import add_model_arguments
-from keyhop.errors import KeyhopError
 from keyhop.files import replacing
 
 
@@ -15,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> int:
+    from keyhop.bundle import require_replaceable
     from keyhop.export.cache import cached_bundle
     from keyhop.export.recipe import Recipe
 
@@ -23,21 +23,8 @@ def run(parsed: argparse.Namespace) -> int:
         print(cached_bundle(recipe).folder)
         return 0
     output = parsed.output.resolve()
-    _require_replaceable(output)
+    require_replaceable(output)
     with replacing(output) as draft:
         shutil.copytree(cached_bundle(recipe).folder, draft)
     print(parsed.output)
     return 0
-
-
-def _require_replaceable(folder: Path) -> None:
-    """Only a folder that holds nothing but an earlier bundle's own files is replaced."""
-    from keyhop.bundle import MANIFEST_NAME, read_manifest
-
-    if folder == Path.cwd() or (folder.exists() and not folder.is_dir()):
-        raise KeyhopError(f"{folder} cannot be replaced by a bundle. Name a new folder.")
-    names = {path.name for path in folder.glob("*")}
-    if MANIFEST_NAME in names:
-        names -= {MANIFEST_NAME, *read_manifest(folder).checksums}
-    if names:
-        raise KeyhopError(f"{folder} holds {min(names)}, which is not part of a bundle. Name a new folder.")

@@ -52,7 +52,8 @@ def run(parsed: argparse.Namespace) -> int:
 
     from keyhop.training.fit import fit
 
-    parsed.weights = None  # They are where training starts. Only the bundle's detector is used.
+    # Only the bundle's detector is used, at its best. The weights are where training starts.
+    parsed.weights, parsed.precision = None, parsed.precision or "fp32"
     pipeline = Pipeline(**model_choice(parsed))
     log.info("The detector runs on %s", pipeline.device)
     agreement = fit(pipeline, parsed.videos, parsed.output, options)

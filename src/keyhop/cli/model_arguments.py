@@ -7,7 +7,7 @@ from typing import Any, get_args
 from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, BackendName, Precision
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("model")
     group.add_argument(
         "--model", metavar="NAME", help=f"a DETR on the hub or in a folder (default {DEFAULT_MODEL})"
@@ -23,9 +23,14 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
             "--backend",
             choices=get_args(BackendName),
             default="auto",
-            help="default: CUDA where it works, else CPU",
+            help="default: TensorRT if the bundle has engines, else ONNX Runtime on CUDA or the CPU",
         )
-        group.add_argument("--precision", choices=get_args(Precision), default="fp32")
+        group.add_argument(
+            "--precision",
+            choices=get_args(Precision),
+            help="default: the fastest that the bundle has for the backend",
+        )
+    return group
 
 
 def model_choice(parsed: argparse.Namespace) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from keyhop.evaluation.labels import labels_beside
 from keyhop.evaluation.runs import Run
 from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
 from keyhop.evaluation.variants import FRAME, Order, Variant
-from keyhop.options import BackendName, Part
+from keyhop.options import BackendName, Part, Precision
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +47,16 @@ class Bench:
     """`frame` mode runs first, as the baseline of every ratio."""
 
     def __init__(
-        self, videos: list[Path], bundle_for: Callable[[Part | None], Path], backend: BackendName
+        self,
+        videos: list[Path],
+        bundle_for: Callable[[Part | None], Path],
+        backend: BackendName,
+        precision: Precision | None,
     ) -> None:
         self._videos = videos
         self._bundle_for = bundle_for
         self._backend = backend
+        self._precision = precision
         found = [labels_beside(video) for video in videos]
         self._labels = [labels for labels in found if labels]
         if self._labels and None in found:
@@ -87,6 +92,7 @@ class Bench:
                 variant=variant,
                 bundle=bundle,
                 backend=self._backend,
+                precision=self._precision,
                 videos=self._videos,
                 folder=Path(folder),
             )

@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from keyhop.evaluation.bench import Row
+from keyhop.tables import markdown
 
 COLUMNS = {
     "speedup": ("speed", "{:.2f}x"),
@@ -30,13 +31,11 @@ PLOTTED = {
 
 def markdown_table(rows: Sequence[Row]) -> str:
     shown = {field: style for field, style in COLUMNS.items() if getattr(rows[0], field) is not None}
-    lines = [["", *(title for title, _ in shown.values())]]
+    lines = []
     for row in rows:
         values = ((getattr(row, field), form) for field, (_, form) in shown.items())
         lines.append([row.name, *("-" if value is None else form.format(value) for value, form in values)])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return markdown(["", *(title for title, _ in shown.values())], lines)
 
 
 def save_plot(rows: Sequence[Row], path: Path, title: str) -> None:

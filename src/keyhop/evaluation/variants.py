@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel
 
 from keyhop.evaluation.baselines import HoldCarrier, NoMotion, ShiftCarrier
-from keyhop.options import BackendName, Mode, Part, RunOptions
+from keyhop.options import BackendName, Mode, Part, Precision, RunOptions
 from keyhop.outputs.json_lines import JsonLines
 from keyhop.pipeline import Pipeline
 
@@ -87,6 +87,7 @@ class Order(BaseModel):
     variant: Variant
     bundle: Path
     backend: BackendName
+    precision: Precision | None
     videos: list[Path]
     folder: Path
 
@@ -97,7 +98,7 @@ class Order(BaseModel):
 def carry_out(order: Order) -> str:
     """Do what `keyhop detect` does, with the variant's parts swapped in. Return the device."""
     variant = order.variant
-    pipeline = Pipeline(bundle=order.bundle, backend=order.backend)
+    pipeline = Pipeline(bundle=order.bundle, backend=order.backend, precision=order.precision)
     options = RunOptions(variant.mode, variant.lookahead, variant.interval, MIN_SCORE)
     for position, video in enumerate(order.videos):
         parts: dict[str, Any] = {} if variant.motion else {"estimator": NoMotion()}

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from keyhop.backends import open_backend
-from keyhop.bundle import MANIFEST_NAME, REFERENCE_NAME, Bundle, Manifest, Preprocessing
+from keyhop.backends.pytorch import TorchBackend
+from keyhop.bundle import REFERENCE_NAME, WEIGHTS_NAME, Bundle, Manifest, Preprocessing
+from keyhop.calibration.ranges import RangeWatcher
 from keyhop.errors import KeyhopError
 from keyhop.export.cache import LOADED, REFUSED
-from keyhop.export.graphs import check_graph, describe_graph, export_graph, require_close
+from keyhop.export.graphs import check_graph, describe_graph, export_graph
 from keyhop.export.recipe import Recipe
-from keyhop.export.reference import reference_inputs, replay
-from keyhop.export.sources import Source, SourceBackend, temporal_sources
+from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
 from keyhop.files import cache_folder, replacing, sha256_of
 from keyhop.models.detr import load_detr
 from keyhop.models.mmnet import load_mmnet
+from keyhop.models.sources import Source, detector_source, temporal_sources
 
 SLOTS = [2, 4, 6, 8, 10, 12, 14, 16]
 
@@ -27,30 +28,36 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
     network.without = recipe.without
     detr = load_detr(recipe.model)
     print(f"\n{LOADED}", flush=True)
-    detector, temporal = Source("detector", detr, detr.forward), temporal_sources(network)
-    inputs = reference_inputs(recipe.sizes[0])
-    expected = replay(SourceBackend([detector, *temporal]), SLOTS, inputs)
+    detector, temporal = detector_source(detr), temporal_sources(network)
+    sources = [detector, *temporal]
+    reference = reference_inputs()
+    for size in recipe.sizes:
+        reference |= replay(TorchBackend(sources), SLOTS, size, reference)
 
     with replacing(folder) as draft:
         draft.mkdir()
         _copy_detector(detector, recipe, draft)
-        graphs = {"detector": describe_graph("detector")} | {
-            each.name: export_graph(each, draft) for each in temporal
-        }
-        for source in [detector, *temporal]:
-            check_graph(source, draft / graphs[source.name].file, recipe.sizes[-1], batch=3, slots=SLOTS[1])
-        np.savez_compressed(draft / REFERENCE_NAME, allow_pickle=False, **inputs, **expected)
+        for source in temporal:
+            export_graph(source, draft)
+        graphs = {source.name: describe_graph(source.name) for source in sources}
+        for source in sources:
+            check_graph(source, draft / graphs[source.name].file, recipe.sizes[-1], batch=2, slots=SLOTS[1])
+        # The replay also finds what would overflow, so that FP16 is sound before it is calibrated.
+        watcher = RangeWatcher(lambda name: draft / graphs[name].file, histograms=False)
+        if excess := first_excess(strays(watcher, SLOTS, recipe.sizes, reference), TOLERANCES["fp32"]):
+            raise KeyhopError(f"The exported graphs drift from PyTorch ({excess}). Please report this.")
+        for name, graph in graphs.items():
+            graph.large_tensors = watcher.large_tensors(name)
+        np.savez_compressed(draft / REFERENCE_NAME, allow_pickle=False, **reference)
+        shutil.copyfile(recipe.weights, draft / WEIGHTS_NAME)
         manifest = Manifest(
             labels=detr.labels,
             preprocessing=Preprocessing(sizes=list(recipe.sizes)),
             slots=SLOTS,
             graphs=graphs,
             provenance=_provenance(recipe),
-            checksums={file.name: sha256_of(file) for file in sorted(draft.iterdir())},
         )
-        (draft / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        for name, actual in replay(open_backend(Bundle(draft, manifest), "cpu"), SLOTS, inputs).items():
-            require_close(name, actual, expected[name])
+        Bundle.seal(draft, manifest)
 
 
 def _copy_detector(detector: Source, recipe: Recipe, folder: Path) -> None:
@@ -69,7 +76,7 @@ def _copy_detector(detector: Source, recipe: Recipe, folder: Path) -> None:
 def _provenance(recipe: Recipe) -> dict[str, str]:
     model = Path(recipe.model)
     return {
-        "model": model.resolve().name if model.is_dir() else recipe.model,
+        **({"model_folder": model.resolve().name} if model.is_dir() else {"hub_model": recipe.model}),
         "weights_sha256": sha256_of(recipe.weights),
         **({"without": recipe.without} if recipe.without else {}),
         **{package: version(package) for package in ("keyhop", "torch", "transformers", "onnx")},

@@ -15,6 +15,7 @@ SIZE_STEP = 32
 # About a third of a megapixel each: 4:3, 16:9, square, cinema, and the first two upright.
 DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
 PACKAGE = Path(__file__).parents[1]
+BUILDING_MODULES = ("build", "functions", "graphs", "reference")
 
 
 class Recipe(BaseModel):
@@ -45,11 +46,13 @@ class Recipe(BaseModel):
         """Changes whenever the detector's graph would. A hub model is known by its name."""
         folder = Path(self.model)
         files = sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
-        return fingerprint([sha256_of(file) for file in files] or self.model, _code_key("models/detr.py"))
+        return fingerprint(
+            [sha256_of(file) for file in files] or self.model, _code_key("models/detr.py", "export/graphs.py")
+        )
 
     @property
     def key(self) -> str:
-        code = _code_key("models/*.py", "export/*.py")
+        code = _code_key("models/*.py", "bundle.py", *(f"export/{name}.py" for name in BUILDING_MODULES))
         return fingerprint(self.detector_key, self.sizes, sha256_of(self.weights), self.without, code)
 
 

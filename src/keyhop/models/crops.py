@@ -1,5 +1,7 @@
 """Fixed-size views of boxes, written with GridSample so that every backend can run them."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -40,9 +42,9 @@ class Windows:
 
     def of_atlas(self, atlas: Tensor, side: int) -> tuple[Tensor, Tensor]:
         """Views [B*S, C, side, side], and a mask [B*S, 1, side, side] of what lies inside the picture."""
-        pixels_per_sample = self.pixels.log2().mean(-1, keepdim=True) + torch.tensor(CONTEXT / side).log2()
+        pixels_per_sample = self.pixels.log2().mean(-1, keepdim=True) + math.log2(CONTEXT / side)
         level = (pixels_per_sample + 0.5).floor().clamp(0, ATLAS_LEVELS - 1)
-        scale = torch.pow(0.5, level)
+        scale = torch.exp2(-level)
         origin = torch.cat([level.clamp(max=1), (1 - 2 * scale).clamp(min=0)], dim=-1)
         points = self._points(side)
         half_pixel = (0.5 / (self.size * scale))[..., None]

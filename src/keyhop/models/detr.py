@@ -1,5 +1,6 @@
 """DETR from transformers, wrapped as a graph from pixels to scored boxes."""
 
+import math
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ class Detr(nn.Module):
     def __init__(self, network: DetrForObjectDetection) -> None:
         super().__init__()
         self.network = network
+        for layer in list(network.model.backbone.modules()):
+            if hasattr(layer, "convolution") and hasattr(layer, "normalization"):
+                _fold_normalization(layer)
         names: dict[Any, str] = network.config.id2label or {}
         self.labels = [names[index] for index in range(len(names))]
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
@@ -34,8 +38,7 @@ class Detr(nn.Module):
         pixels = (image.float().permute(0, 3, 1, 2) - self.mean) / self.std
         # Frames are never padded, so the parts are called without the masks that DetrModel would build.
         features = model.input_projection(model.backbone.model(pixels).feature_maps[-1])
-        positions = model.position_embedding(features.shape, features.device, features.dtype)
-        positions = positions.flatten(2).transpose(1, 2)
+        positions = _sine_positions(features)
         encoded = model.encoder(
             inputs_embeds=features.flatten(2).transpose(1, 2), spatial_position_embeddings=positions
         ).last_hidden_state
@@ -50,6 +53,30 @@ class Detr(nn.Module):
         scores, labels = self.network.class_labels_classifier(decoded).softmax(-1)[..., :-1].max(-1)
         centres, sizes = self.network.bbox_predictor(decoded).sigmoid().split(2, dim=-1)
         return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1), scores, labels.int()
+
+
+def _fold_normalization(layer: Any) -> None:
+    """Into the convolution before it, whose INT8 weights must include its scale."""
+    convolution, norm = layer.convolution, layer.normalization
+    convolution.weight, convolution.bias = nn.utils.fuse_conv_bn_weights(
+        convolution.weight, None, norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
+    )
+    layer.normalization = nn.Identity()
+
+
+def _sine_positions(features: Tensor) -> Tensor:
+    """[1, H*W, C]. transformers caches one size's, and frees it under a CUDA graph that still reads it."""
+    _, channels, height, width = features.shape
+    index = torch.arange(channels // 2, dtype=torch.float32, device=features.device)
+    is_cosine = index % 2
+    frequency = 2 * math.pi * torch.exp((is_cosine - index) * math.log(10_000) / (channels // 2))
+
+    def waves(count: int) -> Tensor:
+        places = torch.arange(1, count + 1, dtype=torch.float32, device=features.device) / count
+        return torch.sin(places[:, None] * frequency + is_cosine * math.pi / 2)
+
+    halves = [waves(height)[:, None].expand(-1, width, -1), waves(width).expand(height, -1, -1)]
+    return torch.cat(halves, dim=-1).reshape(1, -1, channels)
 
 
 def load_detr(name: str) -> Detr:
@@ -82,6 +109,8 @@ def load_detr(name: str) -> Detr:
 
 def _config_without_timm(settings: dict[str, Any]) -> DetrConfig:
     """Swap timm's ResNet for the identical one in transformers, which spares users timm and torchvision."""
+    if settings.get("position_embedding_type", "sine") != "sine":
+        raise ValueError("its position embedding is not the sine one")
     backbone = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
     if backbone.get("model_type") == "resnet":
         return DetrConfig.from_dict(settings)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from keyhop.models.warp import bilinear_warp
+from keyhop.models.operators import warp_states
 
 
 class PyramidalFeatureAttention(nn.Module):
@@ -36,17 +36,18 @@ class PyramidalFeatureAttention(nn.Module):
 class MotionAidedLSTM(nn.Module):
     """Starts close to a plain warp: it keeps the cell and lets little in."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, stride: int = 1) -> None:
         super().__init__()
+        self.stride = stride
         self.gates = nn.Conv2d(2 * channels, 4 * channels, 3, padding=1)
         self.gates.bias = nn.Parameter(torch.tensor([3.0, -2.0, 0.0, 0.0]).repeat_interleave(channels))
 
     def forward(
         self, cell: Tensor, hidden: Tensor, motion: Tensor, residual: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """All are [B, C, H, W] but `motion`, which is [B, 2, H, W] in cells."""
+        """All are [B, C, H, W] but `motion`, which is [B, 2, H, W] in pixels, `stride` to a cell."""
         channels = cell.shape[1]
-        cell, hidden = bilinear_warp(torch.cat([cell, hidden], dim=1), motion).split(channels, dim=1)  # (8)
+        cell, hidden = warp_states(cell, hidden, motion, 1 / self.stride)  # (8)
         g, i, o, candidate = self.gates(torch.cat([hidden, residual], dim=1)).split(channels, dim=1)
         cell = g.sigmoid() * cell + i.sigmoid() * functional.relu(candidate)  # (11)
         return cell, o.sigmoid() * functional.relu(cell)  # (12)

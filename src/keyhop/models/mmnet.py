@@ -17,7 +17,7 @@ from keyhop.files import replacing
 from keyhop.models.crops import Windows, build_atlas, halved
 from keyhop.models.head import LightHead
 from keyhop.models.memory import MotionAidedLSTM, PyramidalFeatureAttention
-from keyhop.models.warp import bilinear_warp
+from keyhop.models.operators import warp_states
 from keyhop.options import Part
 from keyhop.runtime.carry import MEMORY_STRIDE
 from keyhop.video.motion import FIELD_STRIDE
@@ -39,7 +39,7 @@ class MMNet(nn.Module):
         self.embed_field = nn.Conv2d(
             2, CHANNELS, MEMORY_STRIDE // FIELD_STRIDE, MEMORY_STRIDE // FIELD_STRIDE
         )
-        self.lstm = MotionAidedLSTM(CHANNELS)
+        self.lstm = MotionAidedLSTM(CHANNELS, MEMORY_STRIDE)
         alarm = nn.Conv2d(16, 1, 1)
         alarm.bias = nn.Parameter(torch.tensor([-5.0]))
         self.novelty = nn.Sequential(nn.Conv2d(CHANNELS, 16, 3, padding=1), nn.ReLU(), alarm)
@@ -73,14 +73,14 @@ class MMNet(nn.Module):
 
         `field` is [B, 2, H/4, W/4] and `residual` uint8 [B, 1, H, W], as `keyhop.video.motion` makes them.
         """
-        motion = functional.avg_pool2d(field, MEMORY_STRIDE // FIELD_STRIDE) / MEMORY_STRIDE
+        motion = functional.avg_pool2d(field, MEMORY_STRIDE // FIELD_STRIDE)
         against_scene = torch.tanh((field - field.mean((2, 3), keepdim=True)).abs() / 2)
         news = self.embed_field(against_scene)
         if self.without != "residual":
             # Pooling before the magnitude lets sensor noise cancel.
             news = news + self.embed_residual((halved(residual.float()) - 128).abs() / 16)
         if self.without == "lstm":
-            cell = hidden = bilinear_warp(cell, motion) + 0.1 * news
+            cell = hidden = warp_states(cell, hidden, motion, 1 / MEMORY_STRIDE)[0] + 0.1 * news
         else:
             cell, hidden = self.lstm(cell, hidden, motion, news)
         return build_atlas(_normalized(glance)), cell, hidden, self.novelty(hidden)[:, 0]

@@ -69,6 +69,10 @@ class MemoryCarrier:
                 (members, padded, {"size": size, "key_boxes": boxes, "mask": mask, **templates})
             )
 
+    def state(self) -> np.ndarray:
+        """The cell and the hidden state, fetched for checks."""
+        return np.concatenate([self._backend.fetch(self._cell), self._backend.fetch(self._hidden)])
+
     def step(self, glance: np.ndarray, motion: Motion) -> Estimate:
         backend = self._backend
         field = backend.upload(motion.behind.transpose(2, 0, 1)[None])

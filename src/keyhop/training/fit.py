@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from keyhop.backends.pytorch import TorchBackend
 from keyhop.errors import KeyhopError
 from keyhop.evaluation.agreement import f1_scores, match_counts
 from keyhop.evaluation.baselines import ShiftCarrier
-from keyhop.export.sources import SourceBackend, temporal_sources
 from keyhop.files import cache_folder, fingerprint, sha256_of
 from keyhop.models.mmnet import MMNet, load_mmnet, save_mmnet, untrained_mmnet
+from keyhop.models.sources import temporal_sources
 from keyhop.options import LEAST_FIT_FRAMES, FitOptions
 from keyhop.pipeline import Pipeline
 from keyhop.runtime.memory import MemoryCarrier, StartCarrier
@@ -79,7 +80,7 @@ def fit(
 
 
 def _memory_carrier(network: MMNet, pipeline: Pipeline) -> StartCarrier:
-    return partial(MemoryCarrier, SourceBackend(temporal_sources(network)), pipeline.bundle.manifest.slots)
+    return partial(MemoryCarrier, TorchBackend(temporal_sources(network)), pipeline.bundle.manifest.slots)
 
 
 def _agreement(excerpt: Excerpt, sizes: list[Size], start_carrier: StartCarrier) -> np.ndarray:

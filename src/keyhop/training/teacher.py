@@ -16,10 +16,10 @@ from keyhop.pipeline import Pipeline
 from keyhop.runtime.detector import detect_objects
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.tracks import Tracks
+from keyhop.video.excerpts import choose_excerpts
 from keyhop.video.frame import Frame
 from keyhop.video.reader import VideoReader
 
-EXCERPT_FRAMES = 160
 HELD_BACK_SHARE = 0.2
 
 
@@ -53,10 +53,7 @@ class Excerpt:
 
 
 def label_video(pipeline: Pipeline, video: Path, most_frames: int) -> list[Excerpt]:
-    """The whole of a short video, or evenly spaced excerpts of a long one."""
-    with VideoReader(video, vectors=False) as reader:
-        frames = tqdm(reader, f"Reading {video.name}", reader.expected_frames, leave=False, disable=None)
-        spans = excerpt_spans(sum(1 for _ in frames), most_frames)
+    spans = choose_excerpts(video, most_frames)
     wanted = {index for span in spans for index in span}
     cache = _open_cache(pipeline, video)
     try:
@@ -65,14 +62,6 @@ def label_video(pipeline: Pipeline, video: Path, most_frames: int) -> list[Excer
         return [_read_excerpt(cache, video, span) for span in spans]
     finally:
         cache.close()
-
-
-def excerpt_spans(frames: int, most_frames: int) -> list[range]:
-    if frames <= most_frames:
-        return [range(frames)]
-    count = max(1, most_frames // EXCERPT_FRAMES)
-    length = most_frames // count
-    return [range(int(start), int(start) + length) for start in np.linspace(0, frames - length, count)]
 
 
 def teacher_key(pipeline: Pipeline, video: Path) -> str:

@@ -9,10 +9,12 @@ which are the same in every network input.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import av
 import numpy as np
+
+if TYPE_CHECKING:
+    import av
 
 
 class Size(NamedTuple):
@@ -42,7 +44,7 @@ class View:
     mirror_y: bool = False
 
     @classmethod
-    def of(cls, picture: av.VideoFrame, pixel_aspect: float, display_matrix: np.ndarray | None) -> "View":
+    def of(cls, picture: "av.VideoFrame", pixel_aspect: float, display_matrix: np.ndarray | None) -> "View":
         a, b, _, c, d = (1, 0, 0, 0, 1) if display_matrix is None else display_matrix[:5].tolist()
         transposed = abs(b) > abs(a)
         x_sign, y_sign = (c, b) if transposed else (a, d)

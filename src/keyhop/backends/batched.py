@@ -1,0 +1,34 @@
+"""A backend wrapper for checks and benchmarks of the batch axis."""
+
+import numpy as np
+
+from keyhop.backends import Backend, DeviceTensor
+
+
+class Batched:
+    """Runs a single stream's work as the last item of a batch, so that the runtime can drive any batch size.
+
+    The other items are mirrored, so an item that reads a neighbour's data gives a wrong result.
+    """
+
+    def __init__(self, backend: Backend, batch: int) -> None:
+        self._backend = backend
+        self._batch = batch
+        self.device = backend.device
+        self.wait = backend.wait
+
+    def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
+        widened = {
+            name: self._widened(each) if isinstance(each, np.ndarray) else each
+            for name, each in inputs.items()
+        }
+        return self._backend.run(graph, **widened)
+
+    def upload(self, array: np.ndarray) -> DeviceTensor:
+        return self._backend.upload(self._widened(array))
+
+    def fetch(self, tensor: DeviceTensor) -> np.ndarray:
+        return self._backend.fetch(tensor)[-1:]
+
+    def _widened(self, array: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.flip(array, 1)] * (self._batch - 1) + [array])

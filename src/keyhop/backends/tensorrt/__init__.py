@@ -1,0 +1,1 @@
+"""TensorRT, on pycuda. Nothing here imports PyTorch or ONNX Runtime."""

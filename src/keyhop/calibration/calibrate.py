@@ -1,0 +1,92 @@
+"""`keyhop calibrate`: measure ranges, choose layers, and judge the result before it becomes a bundle."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from keyhop.backends.onnx_runtime import open_onnx_runtime
+from keyhop.bundle import REFERENCE_NAME, Bundle
+from keyhop.calibration.footage import Clip
+from keyhop.calibration.probes import Probes
+from keyhop.calibration.ranges import RangeWatcher
+from keyhop.calibration.recipe import LEAST_FRAMES_PER_VIDEO, CalibrationRecipe
+from keyhop.calibration.sensitivity import Quantizer, most_that_fit, rank, without_named
+from keyhop.calibration.survey import survey
+from keyhop.calibration.verdict import Verdict, judge
+from keyhop.errors import KeyhopError
+from keyhop.export.reference import strays
+from keyhop.options import BackendName
+
+DRIFT_PER_BUDGET = 1.0
+"""The mean drift on the calibration frames that is aimed for, as a multiple of the worst clip's budget."""
+
+
+@dataclass
+class Report:
+    device: str
+    verdict: Verdict
+    large_tensors: int
+    int8_blocks: list[str] = field(default_factory=list)
+    float_blocks: dict[str, float] = field(default_factory=dict)
+    """The sensitive ones, with the drift that each would cause."""
+
+
+def calibrate(
+    source: Bundle, videos: list[Path], recipe: CalibrationRecipe, backend: BackendName, folder: Path
+) -> Report:
+    """Write a bundle into the new `folder`. Whether to keep it is for the report's verdict to say."""
+    int8 = recipe.precision == "int8"
+    clips = [Clip.of(video, max(LEAST_FRAMES_PER_VIDEO, recipe.frames // len(videos))) for video in videos]
+    exact = open_onnx_runtime(source, backend, "fp32")
+    watcher = RangeWatcher(source.graph_path, histograms=int8, cuda=exact.cuda)
+    probes = Probes(survey(watcher, source, clips), exact, source.manifest.slots)
+    if not probes:
+        raise KeyhopError(
+            "The detector finds too few objects in these videos to tell. Give video that shows some."
+        )
+
+    manifest = source.manifest.model_copy(update={"int8_strays": {}}, deep=True)
+    manifest.provenance["calibration"] = (
+        f"{recipe.precision} on {sum(len(span) for clip in clips for span in clip.seen)} frames"
+    )
+    folder.mkdir()
+    for name in manifest.checksums.keys() - {graph.int8_file for graph in manifest.graphs.values()}:
+        shutil.copyfile(source.folder / name, folder / name)
+    for name, graph in manifest.graphs.items():
+        graph.large_tensors, graph.int8_file = (
+            sorted({*graph.large_tensors, *watcher.large_tensors(name)}),
+            None,
+        )
+
+    chosen, drifts = [], {}
+    if int8:
+        quantizer = Quantizer(source, watcher)
+        del watcher
+        drifts = rank(quantizer, without_named(quantizer.candidates, recipe.keep_float), probes)
+        aim = DRIFT_PER_BUDGET * recipe.budget
+        chosen = most_that_fit(list(drifts), lambda blocks: probes.drift(quantizer.backend(blocks)) <= aim)
+        if not chosen:
+            raise KeyhopError("This model has no layers left for INT8. Use --precision fp16.")
+        for name, graph in manifest.graphs.items():
+            if model := quantizer.model(name, chosen):
+                graph.int8_file = f"{name}.int8.onnx"
+                (folder / graph.int8_file).write_bytes(model)
+
+    bundle = Bundle(folder, manifest)
+    candidate = open_onnx_runtime(bundle, backend, recipe.precision)
+    # This also loads every graph, which must not count against the candidate's speed.
+    with np.load(folder / REFERENCE_NAME) as reference:
+        measured = strays(candidate, manifest.slots, bundle.sizes, reference)
+    if not np.isfinite(list(measured.values())).all():
+        raise KeyhopError(f"In {recipe.precision} the model gives NaN on its reference sequence. Use fp32.")
+    manifest.int8_strays = measured if int8 else {}
+    Bundle.seal(folder, manifest)
+    return Report(
+        candidate.device,
+        judge(candidate, exact, bundle, clips),
+        sum(len(graph.large_tensors) for graph in manifest.graphs.values()),
+        list(map(str, chosen)),
+        {str(each): drift for each, drift in drifts.items() if each not in chosen},
+    )

@@ -1,0 +1,82 @@
+"""Finding the blocks that INT8 harms most, and leaving as few of them in float as will do."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import onnx
+from tqdm import tqdm
+
+from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
+from keyhop.bundle import Bundle
+from keyhop.calibration.probes import Probes
+from keyhop.calibration.ranges import RangeWatcher
+from keyhop.errors import KeyhopError
+from keyhop.graph_edits.editing import copied
+from keyhop.graph_edits.int8 import Block, find_blocks, quantize
+
+RANKING_TAKES = 10
+
+
+@dataclass(frozen=True)
+class Layers:
+    graph: str
+    block: Block
+
+    def __str__(self) -> str:
+        return f"{self.graph}: {self.block.name}"
+
+
+class Quantizer:
+    """Makes the bundle's graphs with any choice of blocks in INT8."""
+
+    def __init__(self, bundle: Bundle, watcher: RangeWatcher) -> None:
+        self._bundle = bundle
+        self._cuda = watcher.cuda
+        self._models = {name: onnx.load(bundle.graph_path(name)) for name in bundle.manifest.graphs}
+        self._ranges = {name: watcher.int8_ranges(name) for name in self._models}
+        # A graph that never ran has no ranges.
+        self.candidates = [
+            Layers(name, block)
+            for name, model in self._models.items()
+            if self._ranges[name]
+            for block in find_blocks(model.graph)
+        ]
+
+    def model(self, graph: str, chosen: Collection[Layers]) -> bytes | None:
+        if not (blocks := [each.block for each in chosen if each.graph == graph]):
+            return None
+        model = copied(self._models[graph])
+        quantize(model, blocks, self._ranges[graph])
+        return model.SerializeToString()
+
+    def backend(self, chosen: Collection[Layers]) -> OnnxRuntimeBackend:
+        return OnnxRuntimeBackend(
+            lambda graph: self.model(graph, chosen) or self._bundle.graph_path(graph), "int8", cuda=self._cuda
+        )
+
+
+def without_named(candidates: list[Layers], names: list[str]) -> list[Layers]:
+    for name in names:
+        if not any(name in str(each) for each in candidates):
+            raise KeyhopError(
+                f"keep_float names {name!r}, which is in no block's name, such as {candidates[0]}."
+            )
+    return [each for each in candidates if not any(name in str(each) for name in names)]
+
+
+def rank(quantizer: Quantizer, candidates: list[Layers], probes: Probes) -> dict[Layers, float]:
+    """The drift that each block causes on its own, least first."""
+    drifts = {
+        each: probes.drift(
+            quantizer.backend([each]), most_takes=RANKING_TAKES, same_detector=each.graph != "detector"
+        )
+        for each in tqdm(candidates, "Finding sensitive layers", unit="block", leave=False, disable=None)
+    }
+    return dict(sorted(drifts.items(), key=lambda entry: entry[1]))
+
+
+def most_that_fit(ranked: list[Layers], fits: Callable[[list[Layers]], bool]) -> list[Layers]:
+    """The longest start of `ranked` that fits, by bisection. It holds at least one block."""
+    count = bisect_left(range(2, len(ranked) + 1), True, key=lambda count: not fits(ranked[:count]))
+    return ranked[: count + 1]

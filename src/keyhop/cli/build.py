@@ -1,0 +1,63 @@
+"""Build a bundle's TensorRT engines for this GPU, and install them once they pass its reference sequence."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import get_args
+
+from keyhop.cli.model_arguments import add_model_arguments
+from keyhop.errors import KeyhopError, require_extra
+from keyhop.options import Precision
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="?", metavar="BUNDLE|MODEL", help="a bundle's folder, or a model to export first")
+    add(
+        "--precision",
+        choices=get_args(Precision),
+        help="default: int8 if the bundle is calibrated for it, else fp16",
+    )
+    add("--profile", metavar="NAME|FILE.yaml", help="orin, t4, l4 or your own (default: by the GPU's name)")
+    add("--batch", type=int, action="append", metavar="N", help="a batch size to build for; may be repeated")
+    add_model_arguments(parser, runs=False).add_argument(
+        "--bundle", type=Path, metavar="DIR", help="the same as BUNDLE"
+    )
+
+
+def run(parsed: argparse.Namespace) -> int:
+    from keyhop.backends.tensorrt.machine import this_machine
+    from keyhop.export.build_profiles import MOST_BATCH, named_profile, profile_for_gpu
+    from keyhop.pipeline import find_bundle
+
+    folder, model = _source(parsed)
+    chosen = named_profile(parsed.profile) if parsed.profile else None
+    if not all(1 <= batch <= MOST_BATCH for batch in parsed.batch or []):
+        raise KeyhopError(f"--batch is {parsed.batch}. Give sizes from 1 to {MOST_BATCH}.")
+    # What is quick to check comes first: a bundle in hand, then the machine, and an export last.
+    bundle = find_bundle(folder, model, parsed.size, parsed.weights) if folder else None
+    machine = this_machine()
+    require_extra("tensorrt", "keyhop build", "onnx")
+    from keyhop.export.install import install_engines
+
+    bundle = bundle or find_bundle(None, model, parsed.size, parsed.weights)
+    precision: Precision = parsed.precision or ("int8" if bundle.has_int8 else "fp16")
+    bundle.require(precision)
+    profile = chosen or profile_for_gpu(machine.gpu)
+    profile = profile.model_copy(update={"batches": parsed.batch or profile.batches})
+    log.info("Building %s engines for %s, batches %s", precision, machine.gpu, profile.batches)
+    print(install_engines(bundle, machine, precision, profile))
+    return 0
+
+
+def _source(parsed: argparse.Namespace) -> tuple[Path | None, str | None]:
+    """The bundle's folder or the model's name."""
+    if parsed.source is None:
+        return parsed.bundle, parsed.model
+    if parsed.bundle or parsed.model:
+        raise KeyhopError("Name the bundle or the model once, with or without its option.")
+    path = Path(parsed.source)
+    is_hub_name = not path.exists() and len(path.parts) == 2 and not (path.anchor or path.parent.exists())
+    return (None, parsed.source) if is_hub_name or (path / "config.json").exists() else (path, None)

@@ -1,0 +1,77 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto
+from onnx.reference import ReferenceEvaluator
+from torch import nn
+
+from keyhop.backends.onnx_runtime import open_session
+from keyhop.calibration.ranges import RangeWatcher
+from keyhop.export.graphs import onnx_from_module
+from keyhop.graph_edits.editing import copied
+from keyhop.graph_edits.half import lower_to_half
+from keyhop.graph_edits.int8 import drop_cpu_pairs, find_blocks, quantize
+
+
+class Residual(nn.Module):
+    """A residual block, then a layer whose output can overflow FP16 on its way into a normalization."""
+
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 1))
+        self.loud, self.norm = nn.Linear(6, 6), nn.LayerNorm(6)
+        self.loud.weight.data *= 2000
+
+    def forward(self, inputs):
+        return self.norm(self.loud(torch.relu(inputs[0] + self.block(inputs[0]))))
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    return onnx_from_module(Residual(), {"maps": torch.randn(2, 32, 6, 6)}, [{0: "batch"}], ["result"])
+
+
+def watch(model, tmp_path, maps):
+    onnx.save(model, tmp_path / "model.onnx")
+    watcher = RangeWatcher(lambda _: tmp_path / "model.onnx", histograms=True)
+    (result,) = watcher.run("detector", maps=maps).values()
+    return watcher, watcher.fetch(result)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_layers_that_would_overflow_stay_fp32(model, tmp_path):
+    """ONNX's reference evaluator computes in true FP16, which ONNX Runtime on the CPU does not."""
+    maps = 60 * np.random.default_rng(0).standard_normal((1, 32, 6, 6), np.float32)
+    watcher, exact = watch(model, tmp_path, maps)
+    blind, careful = copied(model), copied(model)
+    lower_to_half(blind, [])
+    lower_to_half(careful, watcher.large_tensors("detector"))
+    assert np.isnan(ReferenceEvaluator(blind).run(None, {"maps": maps})[0]).any()
+    np.testing.assert_allclose(ReferenceEvaluator(careful).run(None, {"maps": maps})[0], exact, atol=0.02)
+    kinds = {each.name: each.data_type for each in careful.graph.initializer}
+    assert all(
+        kinds[node.input[1]] == TensorProto.FLOAT16 for node in careful.graph.node if node.op_type == "Conv"
+    )
+
+
+def test_int8_is_symmetric_and_per_channel_and_close_with_or_without_the_cpus_pairs(model, tmp_path):
+    maps = np.random.default_rng(0).standard_normal((64, 32, 6, 6), np.float32)
+    watcher, exact = watch(model, tmp_path, maps)
+    quantized = copied(model)
+    (block,) = find_blocks(quantized.graph)
+    quantize(quantized, [block], watcher.int8_ranges("detector"))
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in quantized.graph.initializer}
+    producers = {node.output[0]: node for node in quantized.graph.node}
+    for conv in (node for node in quantized.graph.node if node.op_type == "Conv"):
+        stored, scale, zero = (weights[name] for name in producers[conv.input[1]].input)
+        assert stored.dtype == zero.dtype == np.int8 and scale.shape == (32,) and not zero.any()
+        assert weights[conv.input[2]].dtype == np.float32
+    for pairs in (5, 2):
+        assert sum(node.op_type == "QuantizeLinear" for node in quantized.graph.node) == pairs
+        (result,) = open_session(quantized.SerializeToString(), cuda=False, all_cores=False).run(
+            None, {"maps": maps}
+        )
+        assert 1e-4 < np.abs(result - exact).mean() < 0.05
+        drop_cpu_pairs(quantized)
