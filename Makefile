@@ -36,6 +36,7 @@ gpu-check: plugins
 nvidia-tools: $(INSTALLED) headers
 	tests/gpu_tools/install.sh
 	$(MAKE) plugins
+	cmake --build build --target keyhop_harness
 
 # NVIDIA's Apache-2.0 headers, for tests on a machine without TensorRT. Of all the registries, only
 # this third party's wheel holds them. It is checked, never installed, and nothing else is taken from it.

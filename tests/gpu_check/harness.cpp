@@ -52,6 +52,14 @@ IPluginV3* createPlugin(char const* library, char const* name, PluginField const
 
 void destroyPlugin(IPluginV3* plugin) { delete plugin; }
 
+// Copies one 32-bit field as the plugin would serialize it, and returns its name. Null past the last.
+char const* serializedField(IPluginV3* plugin, int index, void* value) {
+  PluginFieldCollection const* const all = runner(plugin)->getFieldsToSerialize();
+  if (index >= all->nbFields) return nullptr;
+  std::memcpy(value, all->fields[index].data, sizeof(int32_t));
+  return all->fields[index].name;
+}
+
 int countOutputs(IPluginV3* plugin) { return builder(plugin)->getNbOutputs(); }
 
 // Fills in the outputs' descriptions, which follow the inputs'. Returns the workspace's size, or -1 if refused.

@@ -96,6 +96,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(co
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
 CUresult cuCtxPopCurrent(CUcontext*) { return contexts ? give(&contexts, contexts - 1) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxDetach(CUcontext) { return cuCtxPopCurrent(nullptr); }
 
 CUresult cuMemAlloc(CUdeviceptr* place, size_t size) { return allocate(deviceMemory, place, size); }
 CUresult cuMemHostAlloc(void** place, size_t size, unsigned) { return allocate(pinnedMemory, place, size); }

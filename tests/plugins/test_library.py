@@ -15,9 +15,8 @@ FIELDS = {WARP: {"motion_scale": 0.125}, DEFORM_CONV: {"stride": 2, "padding": 3
 @pytest.mark.parametrize("version", ["10", "11"])
 def test_the_real_registry_loads_it_and_each_field_survives_serializing(version):
     script = Path(__file__).with_name("round_trip.py")
-    report = json.loads(
-        run_beside(f"lean{version}", script, built("libkeyhop_plugins.so"), json.dumps(FIELDS))
-    )
+    libraries = built("libkeyhop_plugins.so"), built("libkeyhop_harness.so")
+    report = json.loads(run_beside(f"lean{version}", script, *libraries, json.dumps(FIELDS)))
     assert report["version"].startswith(version) and report["fields"] == FIELDS
 
 

@@ -4,9 +4,11 @@ import logging
 import math
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,19 +34,25 @@ class GpuTensor:
         return int(self.memory)
 
 
+@cache
+def _primary_context(cuda: Any) -> Any:
+    """The one that TensorRT and PyTorch use. It is kept, as pycuda detaches a context when it is dropped."""
+    cuda.init()
+    return cuda.Device(0).retain_primary_context()
+
+
 class Gpu:
     """Every other method is to be called inside `current`."""
 
     def __init__(self) -> None:
         self._cuda, self._bindings = import_cuda()
-        self._cuda.init()
-        # TensorRT and PyTorch use the primary context too, so memory can pass between them.
-        self._context = self._cuda.Device(0).retain_primary_context()
+        self._context = _primary_context(self._cuda)
         self._lock = threading.RLock()
         self._in_flight: list[np.ndarray] = []
+        # pycuda's own pool aborts the process if a tensor is dropped where no context is current.
+        self._spare: dict[int, list[Any]] = defaultdict(list)
         with self.current():
             self._stream = self._cuda.Stream(1)  # It does not wait for the default stream.
-            self._device_pool = self._cuda.DeviceMemoryPool()
             self._pinned_pool = self._cuda.PageLockedMemoryPool()
         self.stream_handle: int = self._stream.handle
 
@@ -64,7 +72,10 @@ class Gpu:
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> GpuTensor:
         size = max(1, math.prod(shape) * np.dtype(dtype).itemsize)
-        return GpuTensor(self._device_pool.allocate(size), shape, np.dtype(dtype))
+        spare = self._spare[size]
+        tensor = GpuTensor(spare.pop() if spare else self._cuda.mem_alloc(size), shape, np.dtype(dtype))
+        weakref.finalize(tensor, spare.append, tensor.memory)
+        return tensor
 
     def copy(self, target: GpuTensor, source: GpuTensor | np.ndarray) -> GpuTensor:
         if (source.shape, source.dtype) != (target.shape, target.dtype):

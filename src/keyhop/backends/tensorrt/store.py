@@ -56,14 +56,16 @@ def save_engines(bundle: Bundle, label: Label, engines: Mapping[str, bytes]) -> 
 def find_engines(bundle: Bundle, machine: Machine, precision: Precision | None) -> Label:
     """With no `precision`, the lowest that was built."""
     choices = [precision] if precision else reversed(get_args(Precision))
-    wanted = [Label.of(bundle, each, machine) for each in choices]
-    for label in wanted:
+    for label in (Label.of(bundle, each, machine) for each in choices):
         if label.path_in(bundle).exists():
             return label
     build = f"Run: keyhop build {bundle.folder}" + (f" --precision {precision}" if precision else "")
     if not (others := archives(bundle)):
         raise KeyhopError(f"The bundle has no TensorRT engines. {build}")
-    closest = min((_differences(_read(path, [])[0], label) for path in others for label in wanted), key=len)
+    found = [_read(path, [])[0] for path in others]
+    closest = min(
+        (_differences(each, Label.of(bundle, precision or each.precision, machine)) for each in found), key=len
+    )
     raise KeyhopError(
         f"The bundle's engines were built {' and '.join(closest) or 'under another name'}. {build}"
     )
