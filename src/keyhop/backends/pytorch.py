@@ -34,7 +34,7 @@ class TorchBackend:
             for layer in source.module.to(self._place).modules():
                 # Cast once here, or autocast would on every run.
                 if precision == "fp16" and isinstance(layer, nn.Conv2d | nn.Linear):
-                    layer.half().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                    layer.half().to(memory_format=torch.channels_last)
 
     @property
     def device(self) -> str:

@@ -13,6 +13,7 @@ from keyhop.calibration.footage import Clip
 from keyhop.calibration.recipe import CalibrationRecipe
 from keyhop.options import RunOptions
 from keyhop.runtime.modes import make_stream
+from keyhop.runtime.streams import Answer
 
 # Both sides get the same key frames, and many of them. With no look-ahead, neither can hide a bad pass.
 INTERVAL = 4
@@ -73,7 +74,8 @@ def judge(candidate: Backend, exact: Backend, bundle: Bundle, clips: list[Clip])
         for clip, frames in ((each, frames) for each in clips for frames in each.read(each.held_back)):
             streams = [make_stream(backend, bundle, OPTIONS) for backend in (candidate, exact)]
             for frame in frames:
-                prepared, answers = streams[0].prepare(frame), []
+                prepared = streams[0].prepare(frame)
+                answers: list[Answer] = []
                 for side, stream in enumerate(streams):
                     started = time.perf_counter()
                     answers += stream.push(frame, prepared)

@@ -37,7 +37,7 @@ class Baseline(BaseModel):
 
 
 class BaselineFile(BaseModel):
-    format_version: int = Field(FORMAT_VERSION, le=FORMAT_VERSION)
+    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     baselines: list[Baseline]
 
     @classmethod

@@ -28,10 +28,12 @@ class ShapeRange(NamedTuple):
 class BuildProfile(BaseModel, extra="forbid", frozen=True):
     gpu: str = ""
     """A word in the name of the GPUs that get this profile unasked."""
-    batches: list[Annotated[int, Field(ge=1, le=MOST_BATCH)]] = Field([1, 8], min_length=1, max_length=8)
+    batches: list[Annotated[int, Field(ge=1, le=MOST_BATCH)]] = Field(
+        default=[1, 8], min_length=1, max_length=8
+    )
     """Each is tuned for, and also serves the batches down to the one before it."""
-    workspace_megabytes: int = Field(2048, ge=64, le=1 << 17)
-    optimization_level: int = Field(3, ge=0, le=5)
+    workspace_megabytes: int = Field(default=2048, ge=64, le=1 << 17)
+    optimization_level: int = Field(default=3, ge=0, le=5)
 
     def shape_ranges(self, bundle: Bundle, graph: str) -> list[dict[str, ShapeRange]]:
         """For each batch size, each input's range over all of the bundle's sizes and slots."""

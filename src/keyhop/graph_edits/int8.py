@@ -91,12 +91,8 @@ def quantize(model: onnx.ModelProto, blocks: Collection[Block], ranges: Mapping[
             )
         else:
             constant(f"{result}/int8", stored)
-        per_channel = {"axis": 0} if scale.ndim else {}
-        nodes.append(
-            helper.make_node(
-                "DequantizeLinear", [f"{result}/int8", *factors], [result], f"{result}/dq", **per_channel
-            )
-        )
+        inputs, axis = [f"{result}/int8", *factors], 0 if scale.ndim else None
+        nodes.append(helper.make_node("DequantizeLinear", inputs, [result], f"{result}/dq", axis=axis))
         graph.value_info.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
         made.add(result)
         return result

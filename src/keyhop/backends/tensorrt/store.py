@@ -64,7 +64,8 @@ def find_engines(bundle: Bundle, machine: Machine, precision: Precision | None) 
         raise KeyhopError(f"The bundle has no TensorRT engines. {build}")
     found = [_read(path, [])[0] for path in others]
     closest = min(
-        (_differences(each, Label.of(bundle, precision or each.precision, machine)) for each in found), key=len
+        (_differences(each, Label.of(bundle, precision or each.precision, machine)) for each in found),
+        key=len,
     )
     raise KeyhopError(
         f"The bundle's engines were built {' and '.join(closest) or 'under another name'}. {build}"
