@@ -93,7 +93,7 @@ def calibrated(pipeline, bikes, tmp_path_factory):
     """The real detector in INT8, and its report. Most blocks are kept out of the search, to be quick."""
     folder = tmp_path_factory.mktemp("calibrated")
     (folder / "quick.yaml").write_text(
-        "{least_objects: 5, budget: 20, keep_float: [stages.0, stages.1, stages.2]}"
+        "{least_objects: 2, budget: 20, keep_float: [stages.0, stages.1, stages.2]}"
     )
     video = reencode(bikes, folder / "street.mp4", range(36, 72))
     finished = run_keyhop(

@@ -79,7 +79,6 @@ def _onnx_runtime() -> str:
 def _cuda_provider() -> str:
     if not _is_installed("onnxruntime-gpu"):
         raise KeyhopError("It is not installed. To have it: pip uninstall onnxruntime; pip install '.[gpu]'")
-    require_extra("gpu", "Trying it", "onnx")
     import onnx.parser
 
     from keyhop.backends.onnx_runtime import CUDA, open_session

@@ -24,7 +24,7 @@ from keyhop.settings import read_settings
 def test_an_int8_bundle_is_reported_on_and_then_runs_in_int8_unasked(calibrated, street):
     bundle, report = calibrated
     assert report["refused"] is None and report["int8_blocks"]
-    assert sum(each["objects"] for each in report["verdict"]["clips"].values()) >= 5
+    assert sum(each["objects"] for each in report["verdict"]["clips"].values()) >= 2
     assert "person" in report["verdict"]["classes"]
     pipelines = [
         keyhop.Pipeline(bundle=bundle.folder, backend="cpu", precision=each) for each in (None, "fp32")

@@ -11,7 +11,7 @@ from keyhop.calibration.ranges import RangeWatcher
 from keyhop.export.graphs import onnx_from_module
 from keyhop.graph_edits.editing import copied
 from keyhop.graph_edits.half import lower_to_half
-from keyhop.graph_edits.int8 import drop_cpu_pairs, find_blocks, quantize
+from keyhop.graph_edits.int8 import drop_cpu_pairs, find_blocks, make_unsigned, quantize
 
 
 class Residual(nn.Module):
@@ -68,10 +68,24 @@ def test_int8_is_symmetric_and_per_channel_and_close_with_or_without_the_cpus_pa
         stored, scale, zero = (weights[name] for name in producers[conv.input[1]].input)
         assert stored.dtype == zero.dtype == np.int8 and scale.shape == (32,) and not zero.any()
         assert weights[conv.input[2]].dtype == np.float32
-    for pairs in (5, 2):
+    for pairs in (3, 2):
         assert sum(node.op_type == "QuantizeLinear" for node in quantized.graph.node) == pairs
         (result,) = open_session(quantized.SerializeToString(), cuda=False, all_cores=False).run(
             None, {"maps": maps}
         )
         assert 1e-4 < np.abs(result - exact).mean() < 0.05
         drop_cpu_pairs(quantized)
+
+
+def test_the_cpus_unsigned_form_rounds_and_clips_as_int8_does(model, tmp_path):
+    maps = np.random.default_rng(0).standard_normal((4, 32, 6, 6), np.float32)
+    watcher, exact = watch(model, tmp_path, maps / 2)  # So that the ranges are too narrow.
+    signed = copied(model)
+    quantize(signed, find_blocks(signed.graph), watcher.int8_ranges("detector"))
+    unsigned = copied(signed)
+    make_unsigned(unsigned)
+    (wanted,) = ReferenceEvaluator(signed).run(None, {"maps": maps})
+    (result,) = open_session(unsigned.SerializeToString(), cuda=False, all_cores=False).run(
+        None, {"maps": maps}
+    )
+    assert np.abs(result - wanted).mean() < 1e-3 < np.abs(result - exact).mean()

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from keyhop.bundle import Bundle
-from keyhop.errors import KeyhopError, require_extra
+from keyhop.errors import KeyhopError
 from keyhop.options import BackendName, Precision
 
 log = logging.getLogger(__name__)
@@ -83,15 +83,18 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
 
 def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
     path = bundle.graph_path(graph, precision)
-    if precision != "fp16":
+    if precision == "fp32":
         return path
-    require_extra("export", "FP16", "onnx")
     import onnx
 
     from keyhop.graph_edits.half import lower_to_half
+    from keyhop.graph_edits.int8 import make_unsigned
 
     model = onnx.load(path)
-    lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
+    if precision == "int8":
+        make_unsigned(model)
+    else:
+        lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
     return model.SerializeToString()
 
 
@@ -106,8 +109,6 @@ def open_session(model: Model, *, cuda: bool, all_cores: bool) -> onnxruntime.In
     options.add_session_config_entry("session.dynamic_block_base", "4")
     # Otherwise idle threads spin between key frames, on the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without this, INT8 sums saturate on x86 processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     # TF32 is the default on CUDA, and is not the FP32 that was asked for.
     providers = [(CUDA, {"use_tf32": 0}), CPU] if cuda else [CPU]
     return onnxruntime.InferenceSession(model, options, providers=providers)

@@ -19,7 +19,7 @@ from keyhop.errors import KeyhopError
 from keyhop.export.reference import strays
 from keyhop.options import BackendName
 
-DRIFT_PER_BUDGET = 1.0
+DRIFT_PER_BUDGET = 2.0
 """The mean drift on the calibration frames that is aimed for, as a multiple of the worst clip's budget."""
 
 
@@ -69,10 +69,9 @@ def calibrate(
         chosen = most_that_fit(list(drifts), lambda blocks: probes.drift(quantizer.backend(blocks)) <= aim)
         if not chosen:
             raise KeyhopError("This model has no layers left for INT8. Use --precision fp16.")
-        for name, graph in manifest.graphs.items():
-            if model := quantizer.model(name, chosen):
-                graph.int8_file = f"{name}.int8.onnx"
-                (folder / graph.int8_file).write_bytes(model)
+        for name in {each.graph for each in chosen}:
+            manifest.graphs[name].int8_file = file = f"{name}.int8.onnx"
+            (folder / file).write_bytes(quantizer.model(name, chosen).SerializeToString())
 
     bundle = Bundle(folder, manifest)
     candidate = open_onnx_runtime(bundle, backend, recipe.precision)

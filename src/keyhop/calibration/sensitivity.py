@@ -13,7 +13,7 @@ from keyhop.calibration.probes import Probes
 from keyhop.calibration.ranges import RangeWatcher
 from keyhop.errors import KeyhopError
 from keyhop.graph_edits.editing import copied
-from keyhop.graph_edits.int8 import Block, find_blocks, quantize
+from keyhop.graph_edits.int8 import Block, find_blocks, make_unsigned, quantize
 
 RANKING_TAKES = 10
 
@@ -43,17 +43,18 @@ class Quantizer:
             for block in find_blocks(model.graph)
         ]
 
-    def model(self, graph: str, chosen: Collection[Layers]) -> bytes | None:
-        if not (blocks := [each.block for each in chosen if each.graph == graph]):
-            return None
+    def model(self, graph: str, chosen: Collection[Layers]) -> onnx.ModelProto:
         model = copied(self._models[graph])
-        quantize(model, blocks, self._ranges[graph])
-        return model.SerializeToString()
+        quantize(model, [each.block for each in chosen if each.graph == graph], self._ranges[graph])
+        return model
 
     def backend(self, chosen: Collection[Layers]) -> OnnxRuntimeBackend:
-        return OnnxRuntimeBackend(
-            lambda graph: self.model(graph, chosen) or self._bundle.graph_path(graph), "int8", cuda=self._cuda
-        )
+        def load(graph: str) -> bytes:
+            model = self.model(graph, chosen)
+            make_unsigned(model)
+            return model.SerializeToString()
+
+        return OnnxRuntimeBackend(load, "int8", cuda=self._cuda)
 
 
 def without_named(candidates: list[Layers], names: list[str]) -> list[Layers]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from keyhop.cli.model_arguments import add_model_arguments
-from keyhop.errors import KeyhopError, require_extra
+from keyhop.errors import KeyhopError
 from keyhop.options import Precision
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,6 @@ def run(parsed: argparse.Namespace) -> int:
     # What is quick to check comes first: a bundle in hand, then the machine, and an export last.
     bundle = find_bundle(folder, model, parsed.size, parsed.weights) if folder else None
     machine = this_machine()
-    require_extra("tensorrt", "keyhop build", "onnx")
     from keyhop.export.install import install_engines
 
     bundle = bundle or find_bundle(None, model, parsed.size, parsed.weights)

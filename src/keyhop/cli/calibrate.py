@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> int:
-    require_extra("cpu,export", "keyhop calibrate", "onnx", "onnxruntime")
+    require_extra("cpu", "keyhop calibrate", "onnxruntime")
     from keyhop.bundle import require_replaceable
     from keyhop.calibration.calibrate import calibrate
     from keyhop.pipeline import find_bundle

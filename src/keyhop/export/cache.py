@@ -28,7 +28,7 @@ def cached_bundle(recipe: Recipe) -> Bundle:
     if bundle := _sound_bundle(folder):
         return bundle
     require_extra("cpu", "Building a bundle", "onnxruntime")
-    require_extra("export", "Building a bundle", "torch", "transformers", "onnx", "onnxscript")
+    require_extra("export", "Building a bundle", "torch", "transformers", "onnxscript")
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Of several commands started together, one builds and the others wait for it.

@@ -1,6 +1,5 @@
 """INT8 convolutions as explicit Q/DQ nodes: signed, symmetric, weights per channel, bias in float."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
@@ -60,17 +59,13 @@ def find_blocks(graph: GraphProto) -> list[Block]:
 def measured_tensors(graph: GraphProto) -> set[str]:
     """Every tensor whose range `quantize` can ask for."""
     names = {name for block in find_blocks(graph) for name in block.nodes}
-    ranged = _range_sources(graph)
-    tensors = [
-        name for node in graph.node if node.name in names for name in (*_activations(node), node.output[0])
-    ]
-    return {ranged.get(name, name) for name in tensors}
+    return {name for node in graph.node if node.name in names for name in _activations(node)}
 
 
 def quantize(model: onnx.ModelProto, blocks: Collection[Block], ranges: Mapping[str, float]) -> None:
     graph = model.graph
     chosen = {name for block in blocks for name in block.nodes}
-    weights, ranged = {each.name: each for each in graph.initializer}, _range_sources(graph)
+    weights = {each.name: each for each in graph.initializer}
     nodes: list[NodeProto] = []
     made: set[str] = set()
     # A sum's main branch can stay inside its convolution's kernel. Its shortcut has to be stored.
@@ -98,7 +93,7 @@ def quantize(model: onnx.ModelProto, blocks: Collection[Block], ranges: Mapping[
         return result
 
     def rounded(name: str, suffix: str = "/rounded") -> str:
-        scale = np.array(max(ranges[ranged.get(name, name)], 1e-6) / LEVELS)
+        scale = np.array(max(ranges[name], 1e-6) / LEVELS)
         return name + suffix if name + suffix in made else dequantized(name + suffix, name, scale)
 
     def rounded_weight(name: str) -> str:
@@ -109,15 +104,12 @@ def quantize(model: onnx.ModelProto, blocks: Collection[Block], ranges: Mapping[
             f"{name}/rounded" if f"{name}/rounded" in made else dequantized(f"{name}/rounded", stored, scale)
         )
 
-    results = {node.output[0] for node in graph.node if node.name in chosen}
     for node in graph.node:
         if node.name in chosen:
             for position, name in enumerate(_activations(node)):
                 node.input[position] = rounded(name, CPU_ONLY) if name in branches else rounded(name)
             if node.op_type == "Conv":
                 node.input[1] = rounded_weight(node.input[1])
-        elif node.op_type == "Relu" and node.input[0] in results:
-            node.input[0] = rounded(node.input[0], CPU_ONLY)
         nodes.append(node)
     replace_nodes(graph, nodes)
 
@@ -129,21 +121,41 @@ def drop_cpu_pairs(model: onnx.ModelProto) -> None:
     replace_nodes(model.graph, nodes)
 
 
+def make_unsigned(model: onnx.ModelProto) -> None:
+    """The same arithmetic on uint8 activations, the only ones that ONNX Runtime fuses well on x86."""
+    graph = model.graph
+    weights = {each.name: each for each in graph.initializer}
+    producers = {node.output[0]: node for node in graph.node}
+    graph.initializer.append(numpy_helper.from_array(np.array(LEVELS, np.uint8), "int8/top"))
+
+    def store_unsigned(name: str, offset: int) -> None:
+        if weights[name].data_type == TensorProto.INT8:
+            values = numpy_helper.to_array(weights[name]).astype(np.int16) + offset
+            weights[name].CopyFrom(numpy_helper.from_array(np.asarray(values, np.uint8), name))
+
+    nodes, signed = [], set()
+    for node in graph.node:
+        nodes.append(node)
+        source = producers.get(node.input[0]) if node.input else None
+        if node.op_type == "QuantizeLinear" and source and source.op_type == "Relu":
+            # With no room below zero, rounding does the ReLU. The top is then clipped as int8's would be.
+            store_unsigned(node.input[2], 0)
+            stored = node.output[0]
+            node.input[0], node.output[0] = source.input[0], f"{stored}/wide"
+            nodes.append(helper.make_node("Clip", [node.output[0], "", "int8/top"], [stored]))
+        elif node.op_type == "QuantizeLinear":
+            store_unsigned(node.input[2], LEVELS + 1)
+            signed.add(node.output[0])
+        elif node.op_type == "Conv" and source and signed.intersection(source.input):
+            # Without VNNI, x86 saturates on bytes past 127 times signed weights.
+            for name in producers[node.input[1]].input[::2]:
+                store_unsigned(name, LEVELS + 1)
+    read = {name for node in nodes for name in node.input} | {each.name for each in graph.output}
+    replace_nodes(graph, [node for node in nodes if not read.isdisjoint(node.output)])
+
+
 def _activations(node: NodeProto) -> list[str]:
     return list(node.input[:1] if node.op_type == "Conv" else node.input)
-
-
-def _range_sources(graph: GraphProto) -> dict[str, str]:
-    """A tensor that only a ReLU reads takes its range from after it, so rounding it early changes nothing."""
-    readers = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            readers[name].append(node)
-    return {
-        name: nodes[0].output[0]
-        for name, nodes in readers.items()
-        if [node.op_type for node in nodes] == ["Relu"]
-    }
 
 
 def _main_branches(graph: GraphProto, chosen: Collection[str]) -> set[str]:
