@@ -84,7 +84,8 @@ __global__ void __launch_bounds__(kTileThreads) convolve(DeformConv conv, float*
 
 // In a fixed order, not with atomics, so that every run gives the same result.
 template <typename T, bool kChannelsLast>
-__global__ void __launch_bounds__(kTileThreads) addShares(DeformConv conv, float const* partialSums, int results, int shares) {
+__global__ void __launch_bounds__(kTileThreads)
+    addShares(DeformConv conv, float const* partialSums, int results, int shares) {
   int const result = blockIdx.x * kTileThreads + threadIdx.x;
   if (result >= results) return;
   float sum = 0;
@@ -97,7 +98,8 @@ __global__ void __launch_bounds__(kTileThreads) addShares(DeformConv conv, float
 size_t deformConvWorkspaceBytes() { return sizeof(float) * kMostSplitBlocks * kTileCells * kTileFilters; }
 
 cudaError_t launchDeformConv(DeformConv const& conv, Storage storage, void* workspace, cudaStream_t stream) {
-  int const positions = conv.out.batch * conv.out.height * conv.out.width, results = positions * conv.out.channels;
+  int const positions = conv.out.batch * conv.out.height * conv.out.width,
+            results = positions * conv.out.channels;
   int const down = divideUp(positions, kTileCells), across = divideUp(conv.out.channels, kTileFilters);
   int const taps = conv.kernelHeight * conv.kernelWidth;
   int shares = std::clamp(kMostSplitBlocks / (down * across), 1, taps);
@@ -106,11 +108,11 @@ cudaError_t launchDeformConv(DeformConv const& conv, Storage storage, void* work
   return forStorage(storage, [&](auto element, auto channelsLast) {
     using T = decltype(element);
     constexpr bool kChannelsLast = decltype(channelsLast)::value;
-    cudaError_t const status =
-        launch(convolve<T, kChannelsLast>, dim3(down, across, shares), kTileThreads, stream, conv, partialSums);
+    cudaError_t const status = launch(convolve<T, kChannelsLast>, dim3(down, across, shares), kTileThreads,
+                                      stream, conv, partialSums);
     if (status != cudaSuccess || shares == 1) return status;
-    return launch(addShares<T, kChannelsLast>, dim3(divideUp(results, kTileThreads)), kTileThreads, stream, conv,
-                  partialSums, results, shares);
+    return launch(addShares<T, kChannelsLast>, dim3(divideUp(results, kTileThreads)), kTileThreads, stream,
+                  conv, partialSums, results, shares);
   });
 }
 

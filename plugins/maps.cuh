@@ -34,13 +34,15 @@ struct Neighbours {
   }
 };
 
-// Maps of `channels` by `cells`. Channels-last, a pack is one vector load. The plugins keep indices in range of int.
+// Maps of `channels` by `cells`. Channels-last, a pack is one vector load. The plugins keep indices in range
+// of int.
 template <typename T, bool kChannelsLast>
 struct Layout {
   int channels, cells;
 
   __device__ __forceinline__ int at(int item, int channel, int cell) const {
-    return kChannelsLast ? (item * cells + cell) * channels + channel : (item * channels + channel) * cells + cell;
+    return kChannelsLast ? (item * cells + cell) * channels + channel
+                         : (item * channels + channel) * cells + cell;
   }
 
   // Zeros for a cell of -1, and for channels past the last.
@@ -52,22 +54,27 @@ struct Layout {
     memcpy(&pack, &bits, kPackBytes);
     if (!kChannelsLast && cell >= 0)
       for (int lane = 0; lane < Pack<T>::kSize; ++lane)
-        if (channel + lane < channels) pack.values[lane] = static_cast<T const*>(data)[at(item, channel + lane, cell)];
+        if (channel + lane < channels)
+          pack.values[lane] = static_cast<T const*>(data)[at(item, channel + lane, cell)];
     return pack;
   }
 
-  __device__ __forceinline__ Neighbours<T> gather(void const* data, int item, int channel, Corners const& corners) const {
+  __device__ __forceinline__ Neighbours<T> gather(void const* data, int item, int channel,
+                                                  Corners const& corners) const {
     Neighbours<T> neighbours;
-    for (int corner = 0; corner < 4; ++corner) neighbours.packs[corner] = load(data, item, channel, corners.cell[corner]);
+    for (int corner = 0; corner < 4; ++corner)
+      neighbours.packs[corner] = load(data, item, channel, corners.cell[corner]);
     return neighbours;
   }
 
-  __device__ __forceinline__ void store(void* data, int item, int channel, int cell, Pack<T> const& pack) const {
+  __device__ __forceinline__ void store(void* data, int item, int channel, int cell,
+                                        Pack<T> const& pack) const {
     if (kChannelsLast)
       storePack(static_cast<T*>(data) + at(item, channel, cell), pack);
     else
       for (int lane = 0; lane < Pack<T>::kSize; ++lane)
-        if (channel + lane < channels) static_cast<T*>(data)[at(item, channel + lane, cell)] = pack.values[lane];
+        if (channel + lane < channels)
+          static_cast<T*>(data)[at(item, channel + lane, cell)] = pack.values[lane];
   }
 
   static __device__ __forceinline__ void storePack(T* place, Pack<T> const& pack) {
@@ -82,7 +89,8 @@ KEYHOP_SHARED int divideUp(int total, int part) { return (total + part - 1) / pa
 // Calls `work` with a value of the element type, and with the layout as a std::bool_constant.
 template <typename Work>
 cudaError_t forStorage(Storage storage, Work work) {
-  if (storage.half) return storage.channelsLast ? work(__half{}, std::true_type{}) : work(__half{}, std::false_type{});
+  if (storage.half)
+    return storage.channelsLast ? work(__half{}, std::true_type{}) : work(__half{}, std::false_type{});
   return storage.channelsLast ? work(float{}, std::true_type{}) : work(float{}, std::false_type{});
 }
 

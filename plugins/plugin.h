@@ -32,15 +32,20 @@ void logError(char const* plugin, char const* problem) noexcept;
 
 inline Shape shapeOf(PluginTensorDesc const& tensor) {
   int64_t const* sides = tensor.dims.d;
-  return {static_cast<int>(sides[0]), static_cast<int>(sides[1]), static_cast<int>(sides[2]), static_cast<int>(sides[3])};
+  return {static_cast<int>(sides[0]), static_cast<int>(sides[1]), static_cast<int>(sides[2]),
+          static_cast<int>(sides[3])};
 }
 
 inline bool hasDims(PluginTensorDesc const& tensor, std::initializer_list<int64_t> sides) {
-  return tensor.dims.nbDims == static_cast<int>(sides.size()) && std::equal(sides.begin(), sides.end(), tensor.dims.d);
+  return tensor.dims.nbDims == static_cast<int>(sides.size()) &&
+         std::equal(sides.begin(), sides.end(), tensor.dims.d);
 }
 
 template <typename Operator>
-class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBuild, public IPluginV3OneRuntime {
+class Plugin final : public IPluginV3,
+                     public IPluginV3OneCore,
+                     public IPluginV3OneBuild,
+                     public IPluginV3OneRuntime {
   static constexpr int kTensors = Operator::kTensors.size(), kInputs = kTensors - Operator::kOutputs;
 
  public:
@@ -60,21 +65,24 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
   char const* getPluginNamespace() const noexcept override { return kNamespace; }
   int32_t getNbOutputs() const noexcept override { return Operator::kOutputs; }
 
-  int32_t getOutputDataTypes(DataType* outputs, int32_t count, DataType const* inputs, int32_t) const noexcept override {
+  int32_t getOutputDataTypes(DataType* outputs, int32_t count, DataType const* inputs,
+                             int32_t) const noexcept override {
     std::fill_n(outputs, count, inputs[0]);
     return 0;
   }
 
-  int32_t getOutputShapes(DimsExprs const* inputs, int32_t nbInputs, DimsExprs const*, int32_t, DimsExprs* outputs,
-                          int32_t nbOutputs, IExprBuilder&) noexcept override {
+  int32_t getOutputShapes(DimsExprs const* inputs, int32_t nbInputs, DimsExprs const*, int32_t,
+                          DimsExprs* outputs, int32_t nbOutputs, IExprBuilder&) noexcept override {
     if (nbInputs != kInputs) return fail("it has the wrong number of inputs");
     for (int input = 0; input < kInputs; ++input)
-      if (inputs[input].nbDims != (Operator::kTensors[input] == Role::kBias ? 1 : 4)) return fail("an input has the wrong rank");
+      if (inputs[input].nbDims != (Operator::kTensors[input] == Role::kBias ? 1 : 4))
+        return fail("an input has the wrong rank");
     std::fill_n(outputs, nbOutputs, Operator::outputShape(inputs));
     return 0;
   }
 
-  bool supportsFormatCombination(int32_t position, DynamicPluginTensorDesc const* tensors, int32_t, int32_t) noexcept override {
+  bool supportsFormatCombination(int32_t position, DynamicPluginTensorDesc const* tensors, int32_t,
+                                 int32_t) noexcept override {
     PluginTensorDesc const &tensor = tensors[position].desc, &first = tensors[0].desc;
     bool const half = first.type == DataType::kHALF, linear = tensor.format == TensorFormat::kLINEAR;
     Role const role = Operator::kTensors[position];
@@ -87,15 +95,18 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
     return tensor.format == first.format && (linear || packed);
   }
 
-  int32_t configurePlugin(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*, int32_t) noexcept override {
+  int32_t configurePlugin(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*,
+                          int32_t) noexcept override {
     return 0;
   }
 
-  size_t getWorkspaceSize(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*, int32_t) const noexcept override {
+  size_t getWorkspaceSize(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*,
+                          int32_t) const noexcept override {
     return Operator::workspaceBytes();
   }
 
-  int32_t onShapeChange(PluginTensorDesc const* inputs, int32_t, PluginTensorDesc const* outputs, int32_t) noexcept override {
+  int32_t onShapeChange(PluginTensorDesc const* inputs, int32_t, PluginTensorDesc const* outputs,
+                        int32_t) noexcept override {
     if (!mOperator.fits(inputs)) return fail("the shapes of its inputs do not fit each other");
     for (int position = 0; position < kTensors; ++position)
       if (volume(position < kInputs ? inputs[position] : outputs[position - kInputs]) > kMostElements)
@@ -103,11 +114,14 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
     return 0;
   }
 
-  int32_t enqueue(PluginTensorDesc const* inputDescs, PluginTensorDesc const* outputDescs, void const* const* inputs,
-                  void* const* outputs, void* workspace, cudaStream_t stream) noexcept override {
+  int32_t enqueue(PluginTensorDesc const* inputDescs, PluginTensorDesc const* outputDescs,
+                  void const* const* inputs, void* const* outputs, void* workspace,
+                  cudaStream_t stream) noexcept override {
     if (volume(outputDescs[0]) == 0) return 0;
-    Storage const storage{inputDescs[0].type == DataType::kHALF, inputDescs[0].format != TensorFormat::kLINEAR};
-    cudaError_t const status = mOperator.launch(inputDescs, outputDescs[0], inputs, outputs, storage, workspace, stream);
+    Storage const storage{inputDescs[0].type == DataType::kHALF,
+                          inputDescs[0].format != TensorFormat::kLINEAR};
+    cudaError_t const status =
+        mOperator.launch(inputDescs, outputDescs[0], inputs, outputs, storage, workspace, stream);
     return status == cudaSuccess ? 0 : fail(cudaGetErrorString(status));
   }
 
@@ -116,7 +130,8 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
   static constexpr int64_t kMostElements = int64_t{1} << 30;
 
   static int64_t volume(PluginTensorDesc const& tensor) {
-    return std::accumulate(tensor.dims.d, tensor.dims.d + tensor.dims.nbDims, int64_t{1}, std::multiplies<>());
+    return std::accumulate(tensor.dims.d, tensor.dims.d + tensor.dims.nbDims, int64_t{1},
+                           std::multiplies<>());
   }
 
   static int32_t fail(char const* problem) {
@@ -145,7 +160,8 @@ class Creator final : public IPluginCreatorV3One {
         if (field.name && field.data && !std::strcmp(field.name, own.name) && !read(field, own))
           return refuse("a field has the wrong type or length");
       }
-    return settings.isValid() ? new (std::nothrow) Plugin<Operator>(settings) : refuse("a field is out of range");
+    return settings.isValid() ? new (std::nothrow) Plugin<Operator>(settings)
+                              : refuse("a field is out of range");
   }
 
   PluginFieldCollection const* getFieldNames() noexcept override { return &mCollection; }

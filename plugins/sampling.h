@@ -25,7 +25,8 @@ KEYHOP_SHARED Corners cornersAt(float x, float y, int width, int height) {
   for (int corner = 0; corner < 4; ++corner) {
     int const right = corner % 2, down = corner / 2;
     int const column = static_cast<int>(left) + right, row = static_cast<int>(top) + down;
-    if (column >= 0 && column < width && row >= 0 && row < height) corners.cell[corner] = row * width + column;
+    if (column >= 0 && column < width && row >= 0 && row < height)
+      corners.cell[corner] = row * width + column;
     corners.weight[corner] = (right ? x - left : 1.F - (x - left)) * (down ? y - top : 1.F - (y - top));
   }
   return corners;

@@ -55,7 +55,8 @@ struct TileProduct<__half> {
         Fragment<matrix_b, __half, col_major> filters;
         load_matrix_sync(filters, &tile.filters[firstFilter + across * kSide][depth], tile.kPitch);
 #pragma unroll
-        for (int down = 0; down < kDown; ++down) mma_sync(sums[down][across], samples[down], filters, sums[down][across]);
+        for (int down = 0; down < kDown; ++down)
+          mma_sync(sums[down][across], samples[down], filters, sums[down][across]);
       }
     }
   }
@@ -72,7 +73,8 @@ struct TileProduct<__half> {
         __syncwarp();
 #pragma unroll 1
         for (int place = threadIdx.x % 32; place < kSide * kSide; place += 32)
-          emit(firstCell + down * kSide + place / kSide, firstFilter + across * kSide + place % kSide, square[place]);
+          emit(firstCell + down * kSide + place / kSide, firstFilter + across * kSide + place % kSide,
+               square[place]);
         __syncwarp();
       }
   }
@@ -90,11 +92,13 @@ struct TileProduct<float> {
     for (int depth = 0; depth < tile.kDepth; depth += Pack<float>::kSize)
 #pragma unroll
       for (int across = 0; across < kSide; ++across) {
-        auto const filter = reinterpret_cast<Pack<float> const&>(tile.filters[firstFilter + 32 * across][depth]);
+        auto const filter =
+            reinterpret_cast<Pack<float> const&>(tile.filters[firstFilter + 32 * across][depth]);
 #pragma unroll
         for (int down = 0; down < kSide; ++down) {
           auto const sample = reinterpret_cast<Pack<float> const&>(tile.samples[firstCell + down][depth]);
-          for (int lane = 0; lane < Pack<float>::kSize; ++lane) sums[down][across] += sample.values[lane] * filter.values[lane];
+          for (int lane = 0; lane < Pack<float>::kSize; ++lane)
+            sums[down][across] += sample.values[lane] * filter.values[lane];
         }
       }
   }
@@ -104,7 +108,8 @@ struct TileProduct<float> {
 #pragma unroll
     for (int down = 0; down < kSide; ++down)
 #pragma unroll
-      for (int across = 0; across < kSide; ++across) emit(firstCell + down, firstFilter + 32 * across, sums[down][across]);
+      for (int across = 0; across < kSide; ++across)
+        emit(firstCell + down, firstFilter + 32 * across, sums[down][across]);
   }
 };
 

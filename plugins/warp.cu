@@ -19,8 +19,9 @@ __global__ void __launch_bounds__(kThreads) warpStates(Warp warp) {
   int const channel = Pack<T>::kSize * (kChannelsLast ? job % packs : job / cells % packs);
 
   float const* motion = warp.motion + 2 * item * cells + cell;
-  Corners const corners = cornersAt(cell % shape.width + warp.motionScale * motion[0],
-                                    cell / shape.width + warp.motionScale * motion[cells], shape.width, shape.height);
+  Corners const corners =
+      cornersAt(cell % shape.width + warp.motionScale * motion[0],
+                cell / shape.width + warp.motionScale * motion[cells], shape.width, shape.height);
   Layout<T, kChannelsLast> const layout{shape.channels, cells};
   Neighbours<T> const first = layout.gather(warp.states[0], item, channel, corners);
   Neighbours<T> const second = layout.gather(warp.states[1], item, channel, corners);
@@ -35,7 +36,8 @@ cudaError_t launchWarp(Warp const& warp, Storage storage, cudaStream_t stream) {
     using T = decltype(element);
     Shape const shape = warp.shape;
     int const jobs = shape.batch * shape.height * shape.width * divideUp(shape.channels, Pack<T>::kSize);
-    return launch(warpStates<T, decltype(channelsLast)::value>, dim3(divideUp(jobs, kThreads)), kThreads, stream, warp);
+    return launch(warpStates<T, decltype(channelsLast)::value>, dim3(divideUp(jobs, kThreads)), kThreads,
+                  stream, warp);
   });
 }
 

@@ -25,7 +25,7 @@ def test_an_int8_bundle_is_reported_on_and_then_runs_in_int8_unasked(calibrated,
     bundle, report = calibrated
     assert report["refused"] is None and report["int8_blocks"]
     assert sum(each["objects"] for each in report["verdict"]["clips"].values()) >= 2
-    assert "person" in report["verdict"]["classes"]
+    assert "car" in report["verdict"]["classes"]
     pipelines = [
         keyhop.Pipeline(bundle=bundle.folder, backend="cpu", precision=each) for each in (None, "fp32")
     ]

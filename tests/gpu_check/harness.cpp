@@ -19,7 +19,8 @@ IPluginCreatorV3One* findCreator(char const* library, char const* name) {
   void* const handle = dlopen(library, RTLD_NOW);
   if (!handle) return nullptr;
   int32_t count = 0;
-  auto* const creators = reinterpret_cast<IPluginCreatorInterface* const* (*)(int32_t&)>(dlsym(handle, "getCreators"))(count);
+  auto* const creators =
+      reinterpret_cast<IPluginCreatorInterface* const* (*)(int32_t&)>(dlsym(handle, "getCreators"))(count);
   for (int index = 0; index < count; ++index) {
     auto* const creator = static_cast<IPluginCreatorV3One*>(creators[index]);
     if (!std::strcmp(creator->getPluginName(), name)) return creator;
@@ -46,7 +47,8 @@ IPluginV3* createPlugin(char const* library, char const* name, PluginField const
   Owned built(creator ? creator->createPlugin(name, &given, TensorRTPhase::kBUILD) : nullptr);
   if (!built) return nullptr;
   built.reset(built->clone());
-  Owned const loaded(creator->createPlugin(name, runner(built.get())->getFieldsToSerialize(), TensorRTPhase::kRUNTIME));
+  Owned const loaded(
+      creator->createPlugin(name, runner(built.get())->getFieldsToSerialize(), TensorRTPhase::kRUNTIME));
   return runner(loaded.get())->attachToContext(nullptr);
 }
 
@@ -62,7 +64,8 @@ char const* serializedField(IPluginV3* plugin, int index, void* value) {
 
 int countOutputs(IPluginV3* plugin) { return builder(plugin)->getNbOutputs(); }
 
-// Fills in the outputs' descriptions, which follow the inputs'. Returns the workspace's size, or -1 if refused.
+// Fills in the outputs' descriptions, which follow the inputs'. Returns the workspace's size, or -1 if
+// refused.
 int64_t preparePlugin(IPluginV3* plugin, PluginTensorDesc* tensors, int inputs) {
   int const outputs = countOutputs(plugin), total = inputs + outputs;
   std::vector<DimsExprs> shapes(total);
@@ -74,7 +77,8 @@ int64_t preparePlugin(IPluginV3* plugin, PluginTensorDesc* tensors, int inputs) 
       shapes[input].d[axis] = reinterpret_cast<IDimensionExpr const*>(&tensors[input].dims.d[axis]);
   }
   NoExpressions expressions;
-  if (builder(plugin)->getOutputShapes(shapes.data(), inputs, nullptr, 0, &shapes[inputs], outputs, expressions) ||
+  if (builder(plugin)->getOutputShapes(shapes.data(), inputs, nullptr, 0, &shapes[inputs], outputs,
+                                       expressions) ||
       builder(plugin)->getOutputDataTypes(&types[inputs], outputs, types.data(), inputs))
     return -1;
   for (int output = inputs; output < total; ++output) {
@@ -85,7 +89,8 @@ int64_t preparePlugin(IPluginV3* plugin, PluginTensorDesc* tensors, int inputs) 
 
   std::vector<DynamicPluginTensorDesc> ranges;
   for (int position = 0; position < total; ++position) {
-    ranges.push_back({tensors[position], tensors[position].dims, tensors[position].dims, tensors[position].dims});
+    ranges.push_back(
+        {tensors[position], tensors[position].dims, tensors[position].dims, tensors[position].dims});
     if (!builder(plugin)->supportsFormatCombination(position, ranges.data(), inputs, outputs)) return -1;
   }
   if (builder(plugin)->configurePlugin(ranges.data(), inputs, &ranges[inputs], outputs) ||
@@ -94,8 +99,8 @@ int64_t preparePlugin(IPluginV3* plugin, PluginTensorDesc* tensors, int inputs) 
   return builder(plugin)->getWorkspaceSize(ranges.data(), inputs, &ranges[inputs], outputs);
 }
 
-int enqueuePlugin(IPluginV3* plugin, PluginTensorDesc const* tensors, int inputs, void* const* data, void* workspace,
-                  cudaStream_t stream) {
+int enqueuePlugin(IPluginV3* plugin, PluginTensorDesc const* tensors, int inputs, void* const* data,
+                  void* workspace, cudaStream_t stream) {
   return runner(plugin)->enqueue(tensors, tensors + inputs, data, data + inputs, workspace, stream);
 }
 }

@@ -14,8 +14,12 @@
 
 using Work = std::vector<std::function<void()>>;
 
-struct CUgraph_st { Work work; };
-struct CUgraphExec_st { Work work; };
+struct CUgraph_st {
+  Work work;
+};
+struct CUgraphExec_st {
+  Work work;
+};
 struct CUstream_st {
   Work queued;
   CUgraph capture = nullptr;
@@ -56,9 +60,11 @@ CUresult enqueue(CUstream stream, std::function<void()> work) {
   return CUDA_SUCCESS;
 }
 
-CUresult copy(Regions const& targets, uintptr_t to, Regions const& sources, uintptr_t from, size_t size, CUstream stream) {
+CUresult copy(Regions const& targets, uintptr_t to, Regions const& sources, uintptr_t from, size_t size,
+              CUstream stream) {
   if (!holds(targets, to, size) || !holds(sources, from, size)) return CUDA_ERROR_INVALID_VALUE;
-  return enqueue(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size); });
+  return enqueue(stream,
+                 [=] { std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size); });
 }
 
 template <typename Value>
@@ -92,10 +98,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return give(value, known[attribute]);
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, reinterpret_cast<CUcontext>(1)); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+  return give(context, reinterpret_cast<CUcontext>(1));
+}
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
-CUresult cuCtxPopCurrent(CUcontext*) { return contexts ? give(&contexts, contexts - 1) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxPopCurrent(CUcontext*) {
+  return contexts ? give(&contexts, contexts - 1) : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuCtxDetach(CUcontext) { return cuCtxPopCurrent(nullptr); }
 
 CUresult cuMemAlloc(CUdeviceptr* place, size_t size) { return allocate(deviceMemory, place, size); }
@@ -113,7 +123,9 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
   simulatedBytesToHost += size;
   return copy(pinnedMemory, reinterpret_cast<uintptr_t>(to), deviceMemory, from, size, stream);
 }
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) { return enqueue(stream, [=] { function(data); }); }
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  return enqueue(stream, [=] { function(data); });
+}
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st); }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
@@ -125,7 +137,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) { return give(&stream->capture, new CUgraph_st); }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return give(&stream->capture, new CUgraph_st);
+}
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   *graph = stream->capture;
@@ -140,10 +154,13 @@ CUresult cuGraphExecDestroy(CUgraphExec runnable) { return destroy(runnable); }
 
 CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream) {
   ++simulatedGraphLaunches;
-  return enqueue(stream, [all = runnable->work] { for (auto const& work : all) work(); });
+  return enqueue(stream, [all = runnable->work] {
+    for (auto const& work : all) work();
+  });
 }
 
-CUresult cuGetProcAddress(char const* name, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
+CUresult cuGetProcAddress(char const* name, void** function, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult*) {
   static void* const self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   void* const newer = dlsym(self, (std::string(name) + "_v2").c_str());
   return give(function, newer ? newer : dlsym(self, name));

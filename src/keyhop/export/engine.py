@@ -38,6 +38,7 @@ class EngineBuilder:
             del model.functions[:]
         elif model.functions:
             model = onnx.inliner.inline_local_functions(model)
+        logger(tensorrt).errors.clear()  # What TensorRT got over earlier must not be given as the cause.
         if not parser.parse(model.SerializeToString()):
             raise failure(tensorrt, f"parse the {name} graph", "Run keyhop doctor.")
         taken = sum(layer.type == tensorrt.LayerType.PLUGIN_V3 for layer in network)

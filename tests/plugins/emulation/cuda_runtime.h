@@ -66,7 +66,8 @@ inline void runBlock(unsigned size) {
     makecontext(&thread.context, runThread, 0);
   }
   while (!threads[0].finished) {
-    for (threadIdx.x = 0; threadIdx.x < size; ++threadIdx.x) swapcontext(&scheduler, &threads[threadIdx.x].context);
+    for (threadIdx.x = 0; threadIdx.x < size; ++threadIdx.x)
+      swapcontext(&scheduler, &threads[threadIdx.x].context);
     // Every thread must reach every barrier.
     for (unsigned index = 1; index < size; ++index) assert(threads[index].finished == threads[0].finished);
   }

@@ -36,10 +36,12 @@ void fill_fragment(Fragment& matrix, float value) {
 }
 
 template <typename Use, typename Order>
-void load_matrix_sync(fragment<Use, 16, 16, 16, __half, Order>& matrix, __half const* memory, unsigned pitch) {
+void load_matrix_sync(fragment<Use, 16, 16, 16, __half, Order>& matrix, __half const* memory,
+                      unsigned pitch) {
   requireAligned(memory, pitch);
   forEachPlace([&](int row, int column) {
-    matrix.values[row][column] = memory[std::is_same_v<Order, row_major> ? row * pitch + column : column * pitch + row];
+    matrix.values[row][column] =
+        memory[std::is_same_v<Order, row_major> ? row * pitch + column : column * pitch + row];
   });
 }
 
