@@ -19,7 +19,9 @@ def read_settings(path: Path, model: type[Model]) -> Model:
         with path.open("rb") as file:
             if len(text := file.read(MOST_BYTES + 1)) > MOST_BYTES:
                 raise KeyhopError(f"{path} is over 1 MB, so it is not a settings file. Check the path.")
-        return model.model_validate(yaml.load(text, _SingleKeyLoader) or {})
+        if (fields := yaml.load(text, _SingleKeyLoader)) is None:
+            raise KeyhopError(f"{path} holds no settings. Fill it, or leave it out to get the defaults.")
+        return model.model_validate(fields)
     except OSError as error:
         raise KeyhopError(f"{path}: {error.strerror}. Check the path.") from error
     except ValidationError as error:

@@ -58,6 +58,7 @@ def test_a_gpu_gets_its_profile(gpu, name):
         ("batches: [1]\nbatches: [2]", "line 2: batches is set twice"),
         ("batches:\n\t- 1", "line 2"),
         ("- 1", "the top level"),
+        ("", "holds no settings"),
         ("[" * 5000, "YAML"),
     ],
 )

@@ -27,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="keyhop: %(message)s")
     log = logging.getLogger("keyhop")
     log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It reports harmless spare weights at length.
     try:
         for argument in sys.argv[1:] if arguments is None else arguments:
             refuse_url(argument)

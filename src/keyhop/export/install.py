@@ -23,7 +23,7 @@ from keyhop.options import Precision
 
 log = logging.getLogger(__name__)
 
-INT8_SLACK = 3
+INT8_SLACK = 2
 """Two sound INT8 engines round differently, so one may stray this many times as far as calibration saw."""
 
 

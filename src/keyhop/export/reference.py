@@ -21,10 +21,10 @@ Arrays = Mapping[str, np.ndarray]
 
 PAN = 2
 """Input pixels a frame."""
-_FP16 = {"scores": 0.03, "detections": 0.005, "boxes": 0.005, "confidence": 0.02, "state": 0.02}
 TOLERANCES: dict[Precision, dict[str, float]] = {
-    "fp32": dict.fromkeys(_FP16, 0.002),
-    "fp16": _FP16,
+    # Carried boxes get more, since the least rounding can make one read the next cell of the field.
+    "fp32": {"scores": 0.002, "detections": 0.002, "boxes": 0.005, "confidence": 0.002, "state": 0.002},
+    "fp16": {"scores": 0.03, "detections": 0.005, "boxes": 0.01, "confidence": 0.02, "state": 0.02},
     "int8": {"scores": 0.2, "detections": 0.03, "boxes": 0.02, "confidence": 0.05, "state": 0.1},
 }
 """For each of `strays`."""
@@ -121,7 +121,7 @@ def _measures(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, f
     weights = (scores * true_scores).astype(float) ** 2 + 1e-12
     wrongness = gap("detector.boxes").max(-1) + 0.1 * (gap("detector.labels") > 0)
     return {
-        "scores": np.abs(np.sort(scores) - np.sort(true_scores)).max(),
+        "scores": np.abs(np.sort(scores) - np.sort(true_scores)).sum() / true_scores.sum(),
         "detections": weights @ wrongness / weights.sum(),
         "boxes": gap("boxes").max(),
         "confidence": gap("confidence").mean(0).max(),
