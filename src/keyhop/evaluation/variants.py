@@ -13,7 +13,7 @@ from keyhop.outputs.json_lines import JsonLines
 from keyhop.pipeline import Pipeline
 
 MIN_SCORE = 0.05
-CURVE_INTERVALS = (4, 8, 16)
+CURVE_INTERVALS = (6, 8, 16)
 ABLATION_INTERVAL = 8
 PART_NAMES = {
     "residual": "the residual",

@@ -11,7 +11,7 @@ from keyhop.video.motion import Motion
 
 MAX_AGE = 24
 """Frames after which even a still scene gets a key frame."""
-KEY_SHARE = 1 / 7.5
+KEY_SHARE = 1 / 9
 """The most of all frames that doubt can turn into key frames, however bad the picture."""
 BURST = 2.5
 """The most key frames that can be saved up."""
