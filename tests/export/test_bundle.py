@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,11 +15,12 @@ from transformers import DetrForObjectDetection
 import keyhop
 from footage import KEYHOP, encode, pan, run_keyhop
 from keyhop.bundle import Bundle
-from keyhop.export.graphs import check_graph
+from keyhop.export.graphs import check_graph, export_graph
 from keyhop.export.recipe import input_sizes
 from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
-from keyhop.models.mmnet import untrained_mmnet
+from keyhop.models.mmnet import load_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources
+from keyhop.options import SHIPPED_WEIGHTS
 from keyhop.video.geometry import Size
 
 
@@ -58,6 +60,22 @@ def test_a_graph_that_differs_from_pytorch_is_refused(pipeline):
     other_weights = temporal_sources(untrained_mmnet(0))[-1]
     with pytest.raises(keyhop.KeyhopError, match=r"refine\.boxes differs from PyTorch"):
         check_graph(other_weights, pipeline.bundle.graph_path("refine"), Size(640, 480), batch=1, slots=4)
+
+
+@pytest.mark.parametrize(
+    ("without", "graph"),
+    [("residual", "advance"), ("lstm", "advance"), ("attention", "remember"), ("memory", "refine")],
+)
+def test_an_ablated_graph_exports_and_differs_from_the_whole(without, graph, tmp_path):
+    network = load_mmnet(SHIPPED_WEIGHTS)
+    source = next(each for each in temporal_sources(network) if each.name == graph)
+    network.without = without
+    export_graph(source, tmp_path)
+    check = partial(check_graph, source, tmp_path / f"{graph}.onnx", Size(800, 448), batch=1, slots=4)
+    check()
+    network.without = None
+    with pytest.raises(keyhop.KeyhopError, match="differs from PyTorch"):
+        check()
 
 
 def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(small_detr, tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ import argparse
 import json
 import os
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
+from typing import get_args
 
 from keyhop.cli import latency
 from keyhop.cli.model_arguments import add_model_arguments
@@ -62,11 +62,12 @@ def _compare_modes(parsed: argparse.Namespace) -> int:
         refuse_overwriting(parsed.videos, [parsed.plot])
         require_writable(parsed.plot)
 
-    @cache
-    def bundle_for(without: Part | None) -> Path:
-        return find_bundle(parsed.bundle, parsed.model, parsed.size, parsed.weights, without).folder
-
-    bench = Bench(parsed.videos, bundle_for, parsed.backend, parsed.precision)
+    # All are built first, so that a failure to build wastes no timing.
+    bundles = {
+        without: find_bundle(parsed.bundle, parsed.model, parsed.size, parsed.weights, without).folder
+        for without in (None, *get_args(Part) * parsed.ablation)
+    }
+    bench = Bench(parsed.videos, bundles, parsed.backend, parsed.precision)
     speedup = min(bench.measure(variant).speedup for variant in (variants.FAST, variants.LIVE))
     # Rounded down, so that a baseline's detector runs alone cost at least what all of fast mode does.
     others = variants.baselines(interval=max(1, int(speedup)))

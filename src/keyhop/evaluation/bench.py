@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,12 +49,12 @@ class Bench:
     def __init__(
         self,
         videos: list[Path],
-        bundle_for: Callable[[Part | None], Path],
+        bundles: Mapping[Part | None, Path],
         backend: BackendName,
         precision: Precision | None,
     ) -> None:
         self._videos = videos
-        self._bundle_for = bundle_for
+        self._bundles = bundles
         self._backend = backend
         self._precision = precision
         found = [labels_beside(video) for video in videos]
@@ -77,7 +77,8 @@ class Bench:
 
     def measure(self, variant: Variant) -> Row:
         if variant not in self.rows:
-            self.rows[variant] = self._row(variant, *self._run(variant))
+            row = self.rows[variant] = self._row(variant, *self._run(variant))
+            log.info("  %.2fx, AP50 %.1f, AP %.1f", row.speedup, row.ap50, row.ap)
         return self.rows[variant]
 
     def bytetrack_idf1(self) -> float | None:
@@ -85,12 +86,11 @@ class Bench:
 
     def _run(self, variant: Variant) -> tuple[list[Run], float, float]:
         """Results, wall seconds and peak megabytes of a fresh process, start-up and decoding included."""
-        bundle = self._bundle_for(variant.without)
         log.info("Running %s", variant.name)
         with tempfile.TemporaryDirectory() as folder:
             order = Order(
                 variant=variant,
-                bundle=bundle,
+                bundle=self._bundles[variant.without],
                 backend=self._backend,
                 precision=self._precision,
                 videos=self._videos,

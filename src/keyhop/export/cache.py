@@ -73,6 +73,8 @@ def _build(recipe: Recipe, folder: Path) -> Bundle:
                 log.info("Building the bundle for %s. This happens once, and takes a minute.", recipe.model)
     if builder.returncode == REFUSED:
         raise KeyhopError(last_line)
+    if builder.returncode < 0:
+        raise KeyhopError("Building the bundle was killed. Check that 3 GB of memory are free.")
     if builder.returncode:
-        raise KeyhopError(f"Building the bundle failed ({last_line}). Check that 3 GB of memory are free.")
+        raise KeyhopError(f"Building the bundle failed ({last_line}). Please report this.")
     return Bundle.open(folder)

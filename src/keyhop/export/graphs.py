@@ -75,11 +75,12 @@ def check_graph(source: Source, path: Path, size: Size, *, batch: int, slots: in
 def _cast_bytes_first(graph: onnx.GraphProto) -> None:
     """TensorRT promises nothing for uint8 but a cast, so even shapes are read after it."""
     raw = {each.name for each in graph.input if each.type.tensor_type.elem_type == onnx.TensorProto.UINT8}
-    nodes = sorted(graph.node, key=lambda node: not (node.op_type == "Cast" and node.input[0] in raw))
-    cast = {node.input[0]: node.output[0] for node in nodes[: len(raw)]}
-    for node in nodes[len(raw) :]:
-        node.input[:] = [cast.get(name, name) for name in node.input]
-    replace_nodes(graph, nodes)
+    casts = [node for node in graph.node if node.op_type == "Cast" and node.input[0] in raw]
+    others = [node for node in graph.node if node not in casts]
+    floats = {node.input[0]: node.output[0] for node in casts}
+    for node in others:
+        node.input[:] = [floats.get(name, name) for name in node.input]
+    replace_nodes(graph, casts + others)
 
 
 def _free_axes(name: str) -> dict[int, str]:

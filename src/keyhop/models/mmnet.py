@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -129,7 +129,8 @@ def load_mmnet(weights: Path) -> MMNet:
 def save_mmnet(network: MMNet, weights: Path) -> None:
     tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
     with replacing(weights) as draft:
-        save_file(tensors, draft, metadata={"keyhop": "mmnet", "format_version": "1"})
+        # save_file would make it readable by its owner alone, and a daemon may run as another user.
+        draft.write_bytes(save(tensors, metadata={"keyhop": "mmnet", "format_version": "1"}))
 
 
 def _normalized(glance: Tensor) -> Tensor:
