@@ -17,7 +17,7 @@ from keyhop.video.geometry import Size
 SIZES = [Size(800, 448), Size(640, 480)]
 SLOTS = [4, 8]
 STREAMS = 16
-KEY_SHARES = {"fast": 0.107, "fast --no-lookahead": 0.122}
+KEY_SHARES = {"fast": 0.106, "fast --no-lookahead": 0.115}
 """As measured on the labelled clips, in docs/figures.md."""
 
 
