@@ -57,5 +57,7 @@ def save_plot(rows: Sequence[Row], path: Path, title: str) -> None:
                     )
         axes.set(xlabel="speed, as a multiple of frame mode's", ylabel=COLUMNS[field][0])
         axes.grid(alpha=0.25)
-    figure.axes[0].legend(fontsize=8)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8
+    )
     figure.savefig(path, dpi=110)
