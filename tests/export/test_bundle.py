@@ -136,3 +136,11 @@ def test_sizes():
     for wrong in ("big", "12", "640x", "9999x480", "640x480x3"):
         with pytest.raises(keyhop.KeyhopError, match="Give a width"):
             input_sizes(wrong)
+
+
+def test_the_reference_keeps_its_objects_in_view_at_every_size(small_bundle):
+    """The head's box for a lost object is chaotic, so a sound FP16 engine would be refused for it."""
+    with np.load(small_bundle.folder / "reference.npz") as reference:
+        for size in small_bundle.sizes:
+            presence = reference[f"{size}/confidence"][:, : len(reference["key_boxes"])]
+            assert presence.min() > 0.75

@@ -21,6 +21,8 @@ Arrays = Mapping[str, np.ndarray]
 
 PAN = 2
 """Input pixels a frame."""
+SWAY = 4
+"""Frames before the pan turns back. The objects have to stay in view: a lost box wanders on any rounding."""
 TOLERANCES: dict[Precision, dict[str, float]] = {
     # Carried boxes get more, since the least rounding can make one read the next cell of the field.
     "fp32": {"scores": 0.002, "detections": 0.002, "boxes": 0.005, "confidence": 0.002, "state": 0.002},
@@ -64,24 +66,25 @@ def reference_inputs() -> dict[str, np.ndarray]:
 
 
 def replay(backend: Backend, slots: Sequence[int], size: Size, inputs: Arrays) -> dict[str, np.ndarray]:
-    """Pan across the scene through the real runtime. Outputs are named for the size."""
-    whole = Size(size.width + PAN * MAX_AGE, size.height)
+    """Pan to and fro over the scene, through the real runtime. Outputs are named for the size."""
+    whole = Size(size.width + PAN * SWAY, size.height)
     # The exact resize gives every machine the same pixels.
     panorama = cv2.resize(inputs["scene"], whole, interpolation=cv2.INTER_LINEAR_EXACT)
-    images = [panorama[:, PAN * step : PAN * step + size.width] for step in range(MAX_AGE + 1)]
+    lefts = [PAN * (SWAY - abs(step % (2 * SWAY) - SWAY)) for step in range(MAX_AGE + 1)]
+    images = [panorama[:, left : left + size.width] for left in lefts]
     detected = backend.run("detector", image=images[0][None])
     outputs = {f"detector.{name}": backend.fetch(tensor)[0] for name, tensor in detected.items()}
 
     glances = [np.ascontiguousarray(image[::GLANCE_FACTOR, ::GLANCE_FACTOR]) for image in images]
     greys = [cv2.cvtColor(glance, cv2.COLOR_RGB2GRAY) for glance in glances]
     # The field is a little off, differently in each cell, so that the warp has to interpolate both ways.
-    field = Motion.still(greys[0], greys[1]).behind + np.array([PAN / GLANCE_FACTOR, 0], np.float32)
-    field += np.sin(np.indices(field.shape).sum(0) / 5, dtype=np.float32) / 2
+    ripple = np.sin(np.indices(Motion.still(*greys[:2]).behind.shape).sum(0) / 5, dtype=np.float32) / 2
     boxes = (inputs["key_boxes"] * whole.box_scale / size.box_scale).clip(0, 1)
     objects = Objects.detected(boxes, np.ones(len(boxes), np.float32), np.zeros(len(boxes), np.int32))
     carrier = MemoryCarrier(backend, slots, glances[0], objects)
     estimates, states = [], [carrier.state()]
-    for glance, (before, after) in zip(glances[1:], pairwise(greys), strict=True):
+    for glance, (before, after), shift in zip(glances[1:], pairwise(greys), np.diff(lefts), strict=True):
+        field = ripple + np.array([shift / GLANCE_FACTOR, 0], np.float32)
         estimates.append(carrier.step(glance, Motion.along(before, after, field)))
     outputs["state"] = np.stack([*states, carrier.state()])
     outputs["boxes"] = np.array([each.boxes for each in estimates])
