@@ -38,8 +38,9 @@ class EngineBuilder:
             del model.functions[:]
         elif model.functions:
             model = onnx.inliner.inline_local_functions(model)
-        logger(tensorrt).errors.clear()  # What TensorRT got over earlier must not be given as the cause.
         if not parser.parse(model.SerializeToString()):
+            # The log begins with a dump of the node. The parser's own list has the cause.
+            logger(tensorrt).errors[:] = [parser.get_error(n).desc() for n in range(parser.num_errors)][:3]
             raise failure(tensorrt, f"parse the {name} graph", "Run keyhop doctor.")
         taken = sum(layer.type == tensorrt.LayerType.PLUGIN_V3 for layer in network)
         if taken != (wanted := len(plugin_nodes(model))):
@@ -50,9 +51,9 @@ class EngineBuilder:
         config = self._configure(ranges)
         cache = config.create_timing_cache(self.timings)
         if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-            logger(tensorrt).errors.clear()  # A spoiled cache only costs time.
-            cache = config.create_timing_cache(b"")
+            cache = config.create_timing_cache(b"")  # A spoiled cache only costs time.
             config.set_timing_cache(cache, ignore_mismatch=False)
+        logger(tensorrt).errors.clear()  # What TensorRT got over earlier must not be given as the cause.
         engine = self._builder.build_serialized_network(network, config)
         if engine is None:
             raise failure(tensorrt, f"build the {name} engine", "Free the GPU's memory, or lower --batch.")

@@ -121,14 +121,14 @@ def logger(tensorrt: Any) -> Any:
         def log(self, severity: Any, message: str) -> None:
             log.debug("TensorRT: %s", message)
             if int(severity) <= int(tensorrt.ILogger.ERROR) and len(self.errors) < 3:
-                self.errors.append(" ".join(message.split()))
+                self.errors.append(message)
 
     return Logger()
 
 
 def failure(tensorrt: Any, what: str, remedy: str) -> KeyhopError:
     errors = logger(tensorrt).errors
-    cause = "; ".join(errors) or "it gave no reason"
+    cause = " ".join("; ".join(errors).split()) or "it gave no reason"
     errors.clear()
     return KeyhopError(f"TensorRT could not {what} ({cause}). {remedy}")
 
