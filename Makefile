@@ -57,7 +57,7 @@ weights: $(INSTALLED)
 # trackers, the benchmark's ByteTrack, asks for a second OpenCV that would overwrite ours.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(ENGINE),export,bench,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(ENGINE),export,train,bench,dev]"
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps trackers
 	touch $@
 
