@@ -10,12 +10,14 @@ from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, Validation
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import fingerprint, sha256_of
-from keyhop.options import Precision
+from keyhop.layout import Architecture, Layout
+from keyhop.options import Mode, Precision
+from keyhop.runtime.strides import Sampling
 from keyhop.settings import first_problem
 from keyhop.shapes import AXIS_PATTERN
 from keyhop.video.geometry import Size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 REFERENCE_NAME = "reference.npz"
 WEIGHTS_NAME = "mmnet.safetensors"
@@ -41,16 +43,31 @@ class Preprocessing(BaseModel):
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    """The defaults describe the first bundles, which had no such fields."""
+
+    format_version: int = 1
+    architecture: Architecture = "detr"
+    modes: list[Mode] = Field(default=["fast", "frame"], min_length=1)
+    sampling: Sampling | None = None
     labels: list[str]
     preprocessing: Preprocessing
     slots: list[PositiveInt] = Field(min_length=1)
-    """The box counts that a batch is padded to, rising."""
     graphs: dict[str, Graph]
+    heavy_graphs: list[str] = Field(default=["detector"], min_length=1)
+    """Those that are worth all of the CPU's cores. Every mode runs the first."""
     int8_strays: dict[str, NonNegativeFloat] = {}
     """How far the INT8 graphs were from the reference sequence when they were accepted."""
     provenance: dict[str, str]
     checksums: dict[str, str] = {}
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.slots, self.architecture, self.modes, self.sampling)
+
+
+def least_format(architecture: Architecture) -> int:
+    """A keyhop that knows only format 1 would take any bundle for DETR's."""
+    return 1 if architecture == "detr" else 2
 
 
 @dataclass(frozen=True)
@@ -96,6 +113,14 @@ class Bundle:
     @property
     def has_int8(self) -> bool:
         return any(graph.int8_file for graph in self.manifest.graphs.values())
+
+    def choose_mode(self, mode: Mode | None) -> Mode:
+        """With none asked for, the bundle's first."""
+        modes = self.manifest.modes
+        if mode and mode not in modes:
+            remedy = ", or export it again" if self.manifest.architecture == "detr" else ""
+            raise KeyhopError(f"This model has no {mode} mode. Choose {' or '.join(modes)}{remedy}.")
+        return mode or modes[0]
 
     def require(self, precision: Precision) -> None:
         if precision == "int8" and not self.has_int8:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from keyhop.errors import KeyhopError
 
-Mode = Literal["fast", "frame"]
+Mode = Literal["fast", "accurate", "frame"]
 BackendName = Literal["auto", "cpu", "cuda", "tensorrt", "torch"]
 Precision = Literal["fp32", "fp16", "int8"]
 Part = Literal["residual", "lstm", "attention", "memory"]
@@ -23,14 +23,16 @@ SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "mmnet.safetensors"
 
 @dataclass(frozen=True)
 class RunOptions:
-    mode: Mode = "fast"
+    mode: Mode | None = None
+    """None is the bundle's default, which is fast mode where it has one."""
     lookahead: bool = True
     interval: int | None = None
     min_score: float = DEFAULT_MIN_SCORE
     images: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("mode", self.mode, Mode)
+        if self.mode is not None:
+            require_choice("mode", self.mode, Mode)
         if self.interval is not None and not (isinstance(self.interval, Integral) and self.interval >= 1):
             raise KeyhopError(f"The interval is {self.interval!r}. Give a whole number of frames, 1 or more.")
         if not 0 <= self.min_score <= 1:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ class Pipeline:
         self,
         video: PathLike,
         *,
-        mode: Mode = "fast",
+        mode: Mode | None = None,
         lookahead: bool = True,
         interval: int | None = None,
         min_score: float = DEFAULT_MIN_SCORE,
@@ -68,6 +69,10 @@ class Pipeline:
 
     def run(self, video: Path, options: RunOptions, **replaced_parts: Any) -> Results:
         """`detect` with its options gathered, and any parts to replace as in `make_stream`."""
+        options = replace(options, mode=self.bundle.choose_mode(options.mode))
+        return self._results(video, options, replaced_parts)
+
+    def _results(self, video: Path, options: RunOptions, replaced_parts: dict[str, Any]) -> Results:
         stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
         reporter = Reporter(self.bundle.manifest.labels, options.min_score, images=options.images)
         with VideoReader(video, vectors=options.mode == "fast") as reader:
@@ -86,7 +91,10 @@ def find_bundle(
     without: Part | None = None,
 ) -> Bundle:
     if folder is None:
-        return cached_bundle(Recipe.of(model, size, weights).model_copy(update={"without": without}))
+        recipe = Recipe.of(model, size, weights)
+        if without and recipe.preset:
+            raise KeyhopError("Only the shipped memory can be ablated, not a preset. Leave out --ablation.")
+        return cached_bundle(recipe.model_copy(update={"without": without}))
     if (model, size, weights) != (None, None, None):
         raise KeyhopError("A bundle fixes its own model, size and weights. Give those to keyhop export.")
     return Bundle.open(Path(folder))
@@ -95,7 +103,7 @@ def find_bundle(
 def detect(
     video: PathLike,
     *,
-    mode: Mode = "fast",
+    mode: Mode | None = None,
     lookahead: bool = True,
     interval: int | None = None,
     min_score: float = DEFAULT_MIN_SCORE,
@@ -109,7 +117,8 @@ def detect(
 ) -> Results:
     """Detect objects in every frame of a video file, and yield one result a frame in display order.
 
-    `mode` is "fast" (the detector on key frames only) or "frame" (on all). In fast mode, `lookahead`
+    `mode` is "fast" (the detector on key frames only), "accurate" (helped by nearby frames) or "frame"
+    (alone on each). The default is fast mode, where the model has one. In fast mode, `lookahead`
     lets results wait for the next key frame, and `interval` fixes the spacing of key frames.
     `images` adds each frame's pixels to its result. The rest choose the model, as in `Pipeline`,
     which is the way to load it once for several videos. Bad input raises `KeyhopError`.

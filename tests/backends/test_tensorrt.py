@@ -39,7 +39,7 @@ def test_a_running_stream_allocates_nothing_and_its_state_stays_on_the_device(bu
     backend = open_backend(bundle, "tensorrt")
 
     def counts_after_replay():
-        outputs = replay(backend, bundle.manifest.slots, bundle.sizes[0], reference_inputs())
+        outputs = replay(backend, bundle.manifest.layout, bundle.sizes[0], reference_inputs())
         return np.array(
             [simulated_gpu(name) for name in ("Allocations", "GraphLaunches", "BytesToHost")]
         ), outputs

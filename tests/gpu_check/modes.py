@@ -9,6 +9,7 @@ from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 from keyhop.backends.batched import Batched
 from keyhop.backends.pytorch import TorchBackend
 from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
+from keyhop.layout import Layout
 from keyhop.models.detr import Detr
 from keyhop.models.mmnet import untrained_mmnet
 from keyhop.models.sources import detector_source, example_inputs, temporal_sources
@@ -46,12 +47,12 @@ def check_backend(place, sizes=SIZES, **smaller):
     reference = reference_inputs()
     exact = random_backend("cpu", "fp32", **smaller)
     for size in sizes:
-        reference |= replay(exact, SLOTS, size, reference)
+        reference |= replay(exact, Layout(SLOTS), size, reference)
     results = {}
     for precision in ("fp32", "fp16"):
         # The first size comes again, as a captured graph must outlive work at other sizes.
         backend = Batched(random_backend(place, precision, **smaller), 2)
-        results[precision] = strays(backend, SLOTS, [*sizes, sizes[0]], reference)
+        results[precision] = strays(backend, Layout(SLOTS), [*sizes, sizes[0]], reference)
         excess = first_excess(results[precision], TOLERANCES[precision])
         assert not excess, f"{precision}: {excess}"
     return results

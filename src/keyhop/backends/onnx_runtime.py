@@ -1,7 +1,7 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,13 +22,22 @@ Model = Path | bytes
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, load: Callable[[str], Model], precision: Precision, *, cuda: bool = False) -> None:
-        """`load` gives the graph of a name. It is asked when that graph first runs."""
+    def __init__(
+        self,
+        load: Callable[[str], Model],
+        precision: Precision,
+        *,
+        cuda: bool = False,
+        heavy: Sequence[str] = ("detector",),
+    ) -> None:
+        """`load` gives the graph of a name, when that first runs. The `heavy` graphs get all cores."""
         self._load = load
         self._precision = precision
-        self._sessions = {"detector": open_session(load("detector"), cuda=cuda, all_cores=True)}
+        self._heavy = heavy
+        first = open_session(load(heavy[0]), cuda=cuda, all_cores=True)
+        self._sessions = {heavy[0]: first}
         # CUDA is listed as available even where it cannot start, so only a loaded model tells.
-        self.cuda = CUDA in self._sessions["detector"].get_providers()
+        self.cuda = CUDA in first.get_providers()
         self._place = "cuda" if self.cuda else "cpu"
 
     @property
@@ -37,7 +46,9 @@ class OnnxRuntimeBackend:
 
     def run(self, graph: str, **inputs: np.ndarray | onnxruntime.OrtValue) -> dict[str, onnxruntime.OrtValue]:
         if graph not in self._sessions:
-            self._sessions[graph] = open_session(self._load(graph), cuda=self.cuda, all_cores=False)
+            self._sessions[graph] = open_session(
+                self._load(graph), cuda=self.cuda, all_cores=graph in self._heavy
+            )
         session = self._sessions[graph]
         binding = session.io_binding()
         tensors = {
@@ -70,7 +81,9 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
     try_cuda = name != "cpu" and CUDA in onnxruntime.get_available_providers()
     # CUDA has no INT8 kernels for these graphs, and the CPU none for FP16.
     precision = precision or ("int8" if bundle.has_int8 and not try_cuda else "fp32")
-    backend = OnnxRuntimeBackend(partial(_model, bundle, precision), precision, cuda=try_cuda)
+    backend = OnnxRuntimeBackend(
+        partial(_model, bundle, precision), precision, cuda=try_cuda, heavy=bundle.manifest.heavy_graphs
+    )
     if name == "cuda" and not backend.cuda:
         raise KeyhopError(
             "CUDA was asked for, but ONNX Runtime cannot use it here. "
@@ -99,7 +112,7 @@ def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
 
 
 def open_session(model: Model, *, cuda: bool, all_cores: bool) -> onnxruntime.InferenceSession:
-    """The temporal graphs are too small to share out: they take one core, and decoding the rest."""
+    """Light graphs are too small to share out: they take one core, and decoding the rest."""
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3

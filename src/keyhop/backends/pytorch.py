@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from keyhop.errors import KeyhopError
-from keyhop.models.mmnet import load_mmnet
-from keyhop.models.sources import Source, detector_source, temporal_sources
+from keyhop.layout import module_of
+from keyhop.models.graph_source import Source
 from keyhop.options import Precision
 
 if TYPE_CHECKING:
@@ -101,18 +101,7 @@ class _Capture:
 
 
 def open_pytorch(bundle: "Bundle", precision: Precision | None, model: str | None) -> TorchBackend:
-    """MMNet's weights come from the bundle. The detector's are loaded again from where they came."""
-    from keyhop.bundle import WEIGHTS_NAME
-    from keyhop.models.detr import load_detr
-
-    provenance = bundle.manifest.provenance
-    if not (model := model or provenance.get("hub_model")):
-        raise KeyhopError(
-            "This bundle's detector came from a folder. Give PyTorch that with --model, not --bundle."
-        )
-    network = load_mmnet(bundle.folder / WEIGHTS_NAME)
-    network.without = provenance.get("without")  # type: ignore[assignment]
-    sources = [detector_source(load_detr(model)), *temporal_sources(network)]
+    sources = module_of(bundle.manifest.architecture, "contents").sources_of(bundle, model)
     if torch.cuda.is_available():
         return TorchBackend(sources, "cuda", precision or "fp16")
     return TorchBackend(sources, "cpu", precision or "fp32")

@@ -40,8 +40,10 @@ def calibrate(
     int8 = recipe.precision == "int8"
     clips = [Clip.of(video, max(LEAST_FRAMES_PER_VIDEO, recipe.frames // len(videos))) for video in videos]
     exact = open_onnx_runtime(source, backend, "fp32")
-    watcher = RangeWatcher(source.graph_path, histograms=int8, cuda=exact.cuda)
-    probes = Probes(survey(watcher, source, clips), exact, source.manifest.slots)
+    watcher = RangeWatcher(
+        source.graph_path, histograms=int8, cuda=exact.cuda, heavy=source.manifest.heavy_graphs
+    )
+    probes = Probes(survey(watcher, source, clips), exact, source)
     if not probes:
         raise KeyhopError(
             "The detector finds too few objects in these videos to tell. Give video that shows some."
@@ -77,7 +79,7 @@ def calibrate(
     candidate = open_onnx_runtime(bundle, backend, recipe.precision)
     # This also loads every graph, which must not count against the candidate's speed.
     with np.load(folder / REFERENCE_NAME) as reference:
-        measured = strays(candidate, manifest.slots, bundle.sizes, reference)
+        measured = strays(candidate, manifest.layout, bundle.sizes, reference)
     if not np.isfinite(list(measured.values())).all():
         raise KeyhopError(f"In {recipe.precision} the model gives NaN on its reference sequence. Use fp32.")
     manifest.int8_strays = measured if int8 else {}

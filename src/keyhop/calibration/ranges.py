@@ -1,7 +1,7 @@
 """Watching the tensors inside each graph while the real runtime drives it."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +25,19 @@ _BIN_MIDDLES = ((np.arange(0xFF << 4, dtype=np.uint32) << _DROPPED_BITS) | 1 << 
 class RangeWatcher(OnnxRuntimeBackend):
     """An FP32 backend that keeps each tensor's peak, and with `histograms` what INT8 needs too."""
 
-    def __init__(self, path_of: Callable[[str], Path], *, histograms: bool, cuda: bool = False) -> None:
+    def __init__(
+        self,
+        path_of: Callable[[str], Path],
+        *,
+        histograms: bool,
+        cuda: bool = False,
+        heavy: Sequence[str] = ("detector",),
+    ) -> None:
         self._peaks: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._counts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        super().__init__(lambda graph: _instrumented(path_of(graph), histograms), "fp32", cuda=cuda)
+        super().__init__(
+            lambda graph: _instrumented(path_of(graph), histograms), "fp32", cuda=cuda, heavy=heavy
+        )
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         outputs = super().run(graph, **inputs)

@@ -54,7 +54,7 @@ class Quantizer:
             make_unsigned(model)
             return model.SerializeToString()
 
-        return OnnxRuntimeBackend(load, "int8", cuda=self._cuda)
+        return OnnxRuntimeBackend(load, "int8", cuda=self._cuda, heavy=self._bundle.manifest.heavy_graphs)
 
 
 def without_named(candidates: list[Layers], names: list[str]) -> list[Layers]:
@@ -67,12 +67,11 @@ def without_named(candidates: list[Layers], names: list[str]) -> list[Layers]:
 
 
 def rank(quantizer: Quantizer, candidates: list[Layers], probes: Probes) -> dict[Layers, float]:
-    """The drift that each block causes on its own, least first."""
+    """The drift that each block causes on its own, least first. One that cannot be judged is left out."""
     drifts = {
-        each: probes.drift(
-            quantizer.backend([each]), most_takes=RANKING_TAKES, same_detector=each.graph != "detector"
-        )
+        each: probes.drift_of(each.graph, quantizer.backend([each]), RANKING_TAKES)
         for each in tqdm(candidates, "Finding sensitive layers", unit="block", leave=False, disable=None)
+        if probes.reach(each.graph)
     }
     return dict(sorted(drifts.items(), key=lambda entry: entry[1]))
 

@@ -1,7 +1,8 @@
-"""Judging a lower precision against FP32 on held-back frames, through the real fast mode."""
+"""Judging a lower precision against FP32 on held-back frames, through the real temporal modes."""
 
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tqdm import tqdm
@@ -11,13 +12,13 @@ from keyhop.bundle import Bundle
 from keyhop.calibration.changes import SURE, sure_and_changed
 from keyhop.calibration.footage import Clip
 from keyhop.calibration.recipe import CalibrationRecipe
-from keyhop.options import RunOptions
-from keyhop.runtime.modes import make_stream
+from keyhop.options import Mode
+from keyhop.runtime.modes import make_stream, steady_options
 from keyhop.runtime.streams import Answer
+from keyhop.video.frame import Frame
 
 # Both sides get the same key frames, and many of them. With no look-ahead, neither can hide a bad pass.
 INTERVAL = 4
-OPTIONS = RunOptions(lookahead=False, interval=INTERVAL)
 LEAST_SURE = 20 * INTERVAL * 2
 """Twenty objects, on each frame of an interval, on both sides."""
 
@@ -25,7 +26,7 @@ LEAST_SURE = 20 * INTERVAL * 2
 @dataclass
 class Tally:
     objects: int = 0
-    """Those that FP32 is sure of, on key frames. The frames between repeat them."""
+    """Those that FP32 is sure of, on one frame of each interval. The frames between repeat them."""
     sure: int = 0
     changed: int = 0
 
@@ -68,28 +69,40 @@ class Verdict:
 
 
 def judge(candidate: Backend, exact: Backend, bundle: Bundle, clips: list[Clip]) -> Verdict:
+    """The default mode gives the evidence and the speed. Any other is tried on each span's first frames."""
     verdict = Verdict(clips={str(clip.video): Tally() for clip in clips})
+    default, *others = bundle.manifest.modes
     total = sum(len(span) for clip in clips for span in clip.held_back)
+
+    def count(clip: Clip, found: Answer, truth: Answer, is_evidence: bool) -> None:
+        sure_labels = truth.objects.labels[truth.objects.scores >= SURE]
+        objects = Counter(sure_labels.tolist() if is_evidence else [])
+        sure, changed = sure_and_changed(found.objects, truth.objects)
+        for label in sure:
+            tally, name = Tally(objects[label], sure[label], changed[label]), bundle.manifest.labels[label]
+            verdict.clips[str(clip.video)] += tally
+            verdict.classes[name] = verdict.classes.get(name, Tally()) + tally
+
+    def answers(mode: Mode, frames: Iterable[Frame], seconds: list[float]) -> Iterator[list[Answer]]:
+        streams = [make_stream(each, bundle, steady_options(mode, INTERVAL)) for each in (candidate, exact)]
+        for frame in frames:
+            prepared = streams[0].prepare(frame)
+            both: list[Answer] = []
+            for side, stream in enumerate(streams):
+                started = time.perf_counter()
+                both += stream.push(frame, prepared)
+                seconds[side] += time.perf_counter() - started
+            yield both
+
     with tqdm(desc="Checking held-back frames", total=total, unit="frame", leave=False, disable=None) as bar:
-        for clip, frames in ((each, frames) for each in clips for frames in each.read(each.held_back)):
-            streams = [make_stream(backend, bundle, OPTIONS) for backend in (candidate, exact)]
-            for frame in frames:
-                prepared = streams[0].prepare(frame)
-                answers: list[Answer] = []
-                for side, stream in enumerate(streams):
-                    started = time.perf_counter()
-                    answers += stream.push(frame, prepared)
-                    verdict.seconds[side] += time.perf_counter() - started
-                found, truth = (answer.objects for answer in answers)
-                objects = Counter(truth.labels[truth.scores >= SURE].tolist() if answers[0].key else [])
-                sure, changed = sure_and_changed(found, truth)
-                for label in sure:
-                    tally, name = (
-                        Tally(objects[label], sure[label], changed[label]),
-                        bundle.manifest.labels[label],
-                    )
-                    verdict.clips[str(clip.video)] += tally
-                    verdict.classes[name] = verdict.classes.get(name, Tally()) + tally
-                verdict.frames += 1
-                bar.update()
+        for clip in clips:
+            for frames in clip.read(clip.held_back):
+                for position, (found, truth) in enumerate(answers(default, frames, verdict.seconds)):
+                    count(clip, found, truth, position % INTERVAL == 0)
+                    verdict.frames += 1
+                    bar.update()
+            for mode in (mode for mode in others if mode != "frame"):
+                for frames in clip.read([span[:INTERVAL] for span in clip.held_back]):
+                    for found, truth in answers(mode, frames, [0.0, 0.0]):
+                        count(clip, found, truth, False)
     return verdict

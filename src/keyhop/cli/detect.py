@@ -43,8 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--mode",
         choices=get_args(Mode),
-        default="fast",
-        help="fast (default), or the detector on every frame",
+        help="frame is the detector alone on every frame (default: fast, or accurate for a TSFA preset)",
     )
     add(
         "--no-lookahead", dest="lookahead", action="store_false", help="answer each frame at once, as if live"
@@ -69,7 +68,7 @@ def run(parsed: argparse.Namespace) -> int:
     if not jobs:
         return 1
     pipeline = Pipeline(**model_choice(parsed))
-    log.info("Running %s mode on %s", options.mode, pipeline.device)
+    log.info("Running %s mode on %s", pipeline.bundle.choose_mode(options.mode), pipeline.device)
     for job in jobs:
         write_results(pipeline.run(job.video, options), job)
     return int(len(jobs) < len(parsed.inputs))

@@ -8,9 +8,11 @@ import platform
 import re
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 from keyhop.cli.model_arguments import model_choice
 from keyhop.files import fingerprint, refuse_overwriting, require_writable, sha256_of
+from keyhop.options import Mode
 from keyhop.tables import markdown
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ SLOWER = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("latency").add_argument
     add("--latency", action="store_true", help="instead, time each stage of a live frame: p50, p95 and p99")
+    add("--mode", choices=get_args(Mode), help="the mode to time (default: as in keyhop detect)")
     add("--save-baseline", type=Path, metavar="FILE.json", help="keep those times as this device's baseline")
     add(
         "--baseline",
@@ -36,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def is_wanted(parsed: argparse.Namespace) -> bool:
-    return bool(parsed.latency or parsed.save_baseline or parsed.baseline)
+    return bool(parsed.latency or parsed.mode or parsed.save_baseline or parsed.baseline)
 
 
 def run(parsed: argparse.Namespace) -> int:
     from tqdm import trange
 
-    from keyhop.evaluation.latency import OPTIONS, Round, percentiles, time_round
+    from keyhop.evaluation.latency import INTERVAL, Round, percentiles, time_round
     from keyhop.evaluation.regression import Baseline, BaselineFile, compare
     from keyhop.pipeline import Pipeline
 
@@ -54,8 +57,12 @@ def run(parsed: argparse.Namespace) -> int:
         require_writable(target)
         kept = BaselineFile.read(target) if target.exists() and target.stat().st_size else kept
     pipeline = Pipeline(**model_choice(parsed))
-    frames_each = max(FRAMES // len(parsed.videos), OPTIONS.interval or 1)
+    frames_each = max(FRAMES // len(parsed.videos), INTERVAL)
+    mode = pipeline.bundle.choose_mode(parsed.mode)
     device = _device_name(pipeline.device)
+    # Each has a baseline of its own. The first baselines were all of DETR's fast mode, and do not say so.
+    if (setting := (pipeline.bundle.manifest.architecture, mode)) != ("detr", "fast"):
+        device += ", {} in {} mode".format(*setting)
     footage = fingerprint(
         list(map(sha256_of, parsed.videos)), frames_each, pipeline.bundle.manifest.preprocessing.sizes
     )
@@ -63,7 +70,9 @@ def run(parsed: argparse.Namespace) -> int:
 
     def measure(count: int) -> list[Round]:
         progress = trange(count, desc="Timing", unit="round", leave=False, disable=None)
-        return [time_round(pipeline.backend, pipeline.bundle, parsed.videos, frames_each) for _ in progress]
+        return [
+            time_round(pipeline.backend, pipeline.bundle, parsed.videos, frames_each, mode) for _ in progress
+        ]
 
     rounds = measure(1 + ROUNDS)[1:]  # The first loads graphs and fills pools.
     for _ in range(SECOND_CHANCES):

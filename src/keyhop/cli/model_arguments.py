@@ -5,18 +5,24 @@ from pathlib import Path
 from typing import Any, get_args
 
 from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, BackendName, Precision
+from keyhop.preset_config import PRESETS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("model")
     group.add_argument(
-        "--model", metavar="NAME", help=f"a DETR on the hub or in a folder (default {DEFAULT_MODEL})"
+        "--model",
+        metavar="NAME",
+        help=f"a DETR on the hub or in a folder (default {DEFAULT_MODEL}), a folder from keyhop train, "
+        f"or a preset with --weights: {', '.join(PRESETS)}",
     )
     group.add_argument(
         "--size",
         help=f"the detector's input: its width for 4:3 video (default {DEFAULT_SIZE}), or WxH for all video",
     )
-    group.add_argument("--weights", type=Path, metavar="FILE", help="MMNet weights from keyhop fit")
+    group.add_argument(
+        "--weights", type=Path, metavar="FILE", help="weights from keyhop fit, or a preset's state dict"
+    )
     if runs:
         group.add_argument("--bundle", type=Path, metavar="DIR", help="a bundle from keyhop export")
         group.add_argument(

@@ -11,15 +11,15 @@ import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
 from keyhop.bundle import Bundle
-from keyhop.options import DEFAULT_MIN_SCORE, RunOptions
-from keyhop.runtime.modes import make_stream
+from keyhop.options import DEFAULT_MIN_SCORE, Mode
+from keyhop.runtime.modes import make_stream, steady_options
 from keyhop.runtime.report import Reporter
 from keyhop.video.reader import VideoReader
 
 PERCENTILES = (50, 95, 99)
 WHOLE = "whole frame"
-OPTIONS = RunOptions(lookahead=False, interval=8)
-"""As a live camera runs, but with fixed key frames, so that every round does the same work."""
+INTERVAL = 8
+"""A mode is timed as a live camera runs it, but with key frames this far apart."""
 
 Round = dict[str, list[float]]
 """Each stage's milliseconds, for each frame that has that stage."""
@@ -51,13 +51,16 @@ class Stopwatch:
         self.spent[stage] += 1000 * (time.perf_counter() - started)
 
 
-def time_round(backend: Backend, bundle: Bundle, videos: list[Path], frames_each: int) -> Round:
+def time_round(
+    backend: Backend, bundle: Bundle, videos: list[Path], frames_each: int, mode: Mode | None = None
+) -> Round:
+    options = steady_options(bundle.choose_mode(mode), INTERVAL)
     stages: Round = defaultdict(list)
     for video in videos:
         watch = Stopwatch(backend)
-        stream = make_stream(watch, bundle, OPTIONS)
+        stream = make_stream(watch, bundle, options)
         reporter = Reporter(bundle.manifest.labels, DEFAULT_MIN_SCORE, images=False)
-        with VideoReader(video, warn=False) as reader:
+        with VideoReader(video, warn=False, vectors=options.mode == "fast") as reader:
             frames = islice(reader, frames_each)
             while True:
                 with watch.timing(WHOLE):
@@ -65,7 +68,7 @@ def time_round(backend: Backend, bundle: Bundle, videos: list[Path], frames_each
                         frame = next(frames, None)
                     if frame is None:
                         break
-                    with watch.timing("motion"):
+                    with watch.timing("motion" if options.mode == "fast" else "resize"):
                         prepared = stream.prepare(frame)
                     for answer in stream.push(frame, prepared):
                         reporter.report(answer).to_json()

@@ -8,79 +8,77 @@ from pathlib import Path
 import numpy as np
 
 from keyhop.backends.pytorch import TorchBackend
-from keyhop.bundle import REFERENCE_NAME, WEIGHTS_NAME, Bundle, Manifest, Preprocessing
+from keyhop.bundle import REFERENCE_NAME, Bundle, Manifest, Preprocessing, least_format
 from keyhop.calibration.ranges import RangeWatcher
 from keyhop.errors import KeyhopError
 from keyhop.export.cache import LOADED, REFUSED
+from keyhop.export.contents import Contents
 from keyhop.export.graphs import check_graph, describe_graph, export_graph
 from keyhop.export.recipe import Recipe
 from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
 from keyhop.files import cache_folder, replacing, sha256_of
-from keyhop.models.detr import load_detr
-from keyhop.models.mmnet import load_mmnet
-from keyhop.models.sources import Source, detector_source, temporal_sources
-
-SLOTS = [2, 4, 6, 8, 10, 12, 14, 16]
+from keyhop.layout import module_of
+from keyhop.models.graph_source import Source
 
 
 def build_bundle(recipe: Recipe, folder: Path) -> None:
-    network = load_mmnet(recipe.weights)
-    network.without = recipe.without
-    detr = load_detr(recipe.model)
+    contents: Contents = module_of(recipe.architecture, "contents").contents_of(recipe)
     print(f"\n{LOADED}", flush=True)
-    detector, temporal = detector_source(detr), temporal_sources(network)
-    sources = [detector, *temporal]
+    sources, layout = contents.sources, contents.layout
     reference = reference_inputs()
     for size in recipe.sizes:
-        reference |= replay(TorchBackend(sources), SLOTS, size, reference)
+        reference |= replay(TorchBackend(sources), layout, size, reference)
 
     with replacing(folder) as draft:
         draft.mkdir()
-        _copy_detector(detector, recipe, draft)
-        for source in temporal:
-            export_graph(source, draft)
-        graphs = {source.name: describe_graph(source.name) for source in sources}
+        graphs = {source.name: describe_graph(source) for source in sources}
         for source in sources:
-            check_graph(source, draft / graphs[source.name].file, recipe.sizes[-1], batch=2, slots=SLOTS[1])
+            if source.name in contents.cache_keys:
+                _export_through_cache(source, contents.cache_keys[source.name], draft)
+            else:
+                export_graph(source, draft)
+            path = draft / graphs[source.name].file
+            check_graph(source, path, recipe.sizes[-1], batch=2, slots=layout.slots[:2][-1])
+        heavy = [source.name for source in sources if source.heavy]
         # The replay also finds what would overflow, so that FP16 is sound before it is calibrated.
-        watcher = RangeWatcher(lambda name: draft / graphs[name].file, histograms=False)
-        if excess := first_excess(strays(watcher, SLOTS, recipe.sizes, reference), TOLERANCES["fp32"]):
+        watcher = RangeWatcher(lambda name: draft / graphs[name].file, histograms=False, heavy=heavy)
+        if excess := first_excess(strays(watcher, layout, recipe.sizes, reference), TOLERANCES["fp32"]):
             raise KeyhopError(f"The exported graphs drift from PyTorch ({excess}). Please report this.")
         for name, graph in graphs.items():
             graph.large_tensors = watcher.large_tensors(name)
         np.savez_compressed(draft / REFERENCE_NAME, allow_pickle=False, **reference)
-        shutil.copyfile(recipe.weights, draft / WEIGHTS_NAME)
+        for name, content in contents.files.items():
+            (draft / name).write_bytes(content)
         manifest = Manifest(
-            labels=detr.labels,
+            format_version=least_format(layout.architecture),
+            architecture=layout.architecture,
+            modes=list(layout.modes),
+            sampling=layout.sampling,
+            labels=contents.labels,
             preprocessing=Preprocessing(sizes=list(recipe.sizes)),
-            slots=SLOTS,
+            slots=list(layout.slots),
             graphs=graphs,
-            provenance=_provenance(recipe),
+            heavy_graphs=heavy,
+            provenance={
+                **contents.provenance,
+                "weights_sha256": sha256_of(recipe.weights),
+                **{package: version(package) for package in ("keyhop", "torch", "onnx")},
+            },
         )
         Bundle.seal(draft, manifest)
 
 
-def _copy_detector(detector: Source, recipe: Recipe, folder: Path) -> None:
-    """The detector is the slow graph to export, and serves every size and weights, so it is cached alone."""
-    kept = cache_folder() / "detectors" / recipe.detector_key
-    file = describe_graph(detector.name).file
+def _export_through_cache(source: Source, key: str, folder: Path) -> None:
+    """A detector is the slow graph to export, and serves every size and weights, so it is cached alone."""
+    kept = cache_folder() / "detectors" / key
+    file = describe_graph(source).file
     # The marker is named for the checksum, so a damaged copy is exported again.
     if not ((kept / file).is_file() and (kept / sha256_of(kept / file)).exists()):
         with replacing(kept) as draft:
             draft.mkdir()
-            export_graph(detector, draft)
+            export_graph(source, draft)
             (draft / sha256_of(draft / file)).touch()
     shutil.copyfile(kept / file, folder / file)
-
-
-def _provenance(recipe: Recipe) -> dict[str, str]:
-    model = Path(recipe.model)
-    return {
-        **({"model_folder": model.resolve().name} if model.is_dir() else {"hub_model": recipe.model}),
-        "weights_sha256": sha256_of(recipe.weights),
-        **({"without": recipe.without} if recipe.without else {}),
-        **{package: version(package) for package in ("keyhop", "torch", "transformers", "onnx")},
-    }
 
 
 if __name__ == "__main__":

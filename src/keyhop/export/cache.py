@@ -29,6 +29,8 @@ def cached_bundle(recipe: Recipe) -> Bundle:
         return bundle
     require_extra("cpu", "Building a bundle", "onnxruntime")
     require_extra("export", "Building a bundle", "torch", "transformers", "onnxscript")
+    if recipe.preset:
+        require_extra("train", "Building a preset's bundle", "timm", "torchvision")
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Of several commands started together, one builds and the others wait for it.

@@ -13,7 +13,8 @@ from keyhop.bundle import OPSET, Graph
 from keyhop.errors import KeyhopError
 from keyhop.export.functions import attach_bodies
 from keyhop.graph_edits.editing import replace_nodes
-from keyhop.models.sources import INPUTS, OUTPUTS, SHAPES, Source, example_inputs
+from keyhop.models.graph_source import Source
+from keyhop.shapes import Shape
 from keyhop.video.geometry import Size
 
 TOLERANCE = 2e-3
@@ -22,9 +23,10 @@ TOLERANCE = 2e-3
 
 def export_graph(source: Source, folder: Path) -> None:
     """Sizes are left free, so that one file of weights serves all of the bundle's input sizes."""
-    example = example_inputs(source.name, Size(448, 320), batch=2, slots=3)
-    model = onnx_from_module(_Method(source), example, list(map(_free_axes, example)), OUTPUTS[source.name])
-    onnx.save(model, folder / describe_graph(source.name).file)
+    example = source.example_inputs(Size(448, 320), batch=2, slots=3)
+    free_axes = [_free_axes(name, shape) for name, shape in source.inputs.items()]
+    model = onnx_from_module(_Method(source), example, free_axes, source.outputs)
+    onnx.save(model, folder / describe_graph(source).file)
 
 
 def onnx_from_module(
@@ -50,21 +52,21 @@ def onnx_from_module(
     return model
 
 
-def describe_graph(name: str) -> Graph:
-    return Graph(
-        file=f"{name}.onnx", inputs={each: SHAPES[each] for each in INPUTS[name]}, outputs=OUTPUTS[name]
-    )
+def describe_graph(source: Source) -> Graph:
+    return Graph(file=f"{source.name}.onnx", inputs=dict(source.inputs), outputs=source.outputs)
 
 
 def check_graph(source: Source, path: Path, size: Size, *, batch: int, slots: int) -> None:
     """Raise unless the file agrees with PyTorch on these shapes, which need not be the exported ones."""
-    inputs = example_inputs(source.name, size, batch=batch, slots=slots)
+    inputs = source.example_inputs(size, batch=batch, slots=slots)
     session = open_session(path, cuda=False, all_cores=True)
-    outputs = session.run(OUTPUTS[source.name], {name: tensor.numpy() for name, tensor in inputs.items()})
+    outputs = session.run(source.outputs, {name: tensor.numpy() for name, tensor in inputs.items()})
     for (name, expected), actual in zip(source(**inputs).items(), outputs, strict=True):
+        if source.ranked:
+            actual, expected = np.sort(actual, axis=1), expected.sort(dim=1).values
         close = np.isclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE)
-        # A label can flip where two classes tie.
-        if close.mean() < (0.95 if name == "labels" else 1):
+        # A label can flip where two classes tie, and so can the last row that makes a ranking.
+        if close.mean() < (0.95 if name == "labels" or source.ranked else 1):
             raise KeyhopError(
                 f"The exported {source.name}.{name} differs from PyTorch by "
                 f"{np.abs(actual - expected.numpy()).max():.3g}. "
@@ -83,11 +85,11 @@ def _cast_bytes_first(graph: onnx.GraphProto) -> None:
     replace_nodes(graph, casts + others)
 
 
-def _free_axes(name: str) -> dict[int, str]:
+def _free_axes(name: str, shape: Shape) -> dict[int, str]:
     """Sides are named for their input, as the exporter takes one name to mean one length."""
     return {
         position: f"{name}_{axis.partition('*')[0]}" if "*" in axis else axis
-        for position, axis in enumerate(SHAPES[name])
+        for position, axis in enumerate(shape)
         if isinstance(axis, str)
     }
 

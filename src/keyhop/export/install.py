@@ -76,4 +76,4 @@ def reference_excess(backend: Backend, bundle: Bundle, precision: Precision) -> 
         name: max(least, INT8_SLACK * seen.get(name, 0)) for name, least in TOLERANCES[precision].items()
     }
     with np.load(bundle.folder / REFERENCE_NAME) as reference:
-        return first_excess(strays(backend, manifest.slots, bundle.sizes, reference), tolerances)
+        return first_excess(strays(backend, manifest.layout, bundle.sizes, reference), tolerances)

@@ -8,14 +8,17 @@ from pydantic import BaseModel
 
 from keyhop.errors import KeyhopError
 from keyhop.files import fingerprint, sha256_of
+from keyhop.layout import Architecture
 from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, SHIPPED_WEIGHTS, SIZE_LIMITS, Part
+from keyhop.preset_config import PresetConfig, find_preset
 from keyhop.video.geometry import Size
 
 SIZE_STEP = 32
 # About a third of a megapixel each: 4:3, 16:9, square, cinema, and the first two upright.
 DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
 PACKAGE = Path(__file__).parents[1]
-BUILDING_MODULES = ("build", "functions", "graphs", "reference")
+BUILDING_MODULES = ("build", "detr*", "functions", "graphs", "reference", "sway")
+PRESET_CODE = ("models/presets/*.py", "export/presets*.py", "runtime/preset_graphs.py")
 
 
 class Recipe(BaseModel):
@@ -24,6 +27,7 @@ class Recipe(BaseModel):
     weights: Path
     without: Part | None = None
     """For ablations."""
+    preset: PresetConfig | None = None
 
     @classmethod
     def of(
@@ -32,6 +36,10 @@ class Recipe(BaseModel):
         size: int | str | None = None,
         weights: str | os.PathLike[str] | None = None,
     ) -> "Recipe":
+        if model and (found := find_preset(str(model), Path(weights) if weights else None)):
+            preset, path = found
+            sizes = preset_sizes(preset) if size is None else input_sizes(size)
+            return cls(model=str(model), sizes=sizes, weights=path, preset=preset)
         recipe = cls(
             model=str(model or DEFAULT_MODEL),
             sizes=input_sizes(DEFAULT_SIZE if size is None else size),
@@ -40,6 +48,10 @@ class Recipe(BaseModel):
         if not recipe.weights.is_file():
             raise KeyhopError(f"{recipe.weights}: there is no such weights file. Make one with keyhop fit.")
         return recipe
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.preset.architecture if self.preset else "detr"
 
     @property
     def detector_key(self) -> str:
@@ -53,7 +65,8 @@ class Recipe(BaseModel):
     @property
     def key(self) -> str:
         code = _code_key("models/*.py", "bundle.py", *(f"export/{name}.py" for name in BUILDING_MODULES))
-        return fingerprint(self.detector_key, self.sizes, sha256_of(self.weights), self.without, code)
+        model = [self.preset.to_json(), _code_key(*PRESET_CODE)] if self.preset else self.detector_key
+        return fingerprint(model, self.sizes, sha256_of(self.weights), self.without, code)
 
 
 def input_sizes(size: int | str) -> tuple[Size, ...]:
@@ -70,6 +83,12 @@ def input_sizes(size: int | str) -> tuple[Size, ...]:
         return (Size(*(_rounded(int(side)) for side in sides)),)
     scale = int(sides[0]) / DEFAULT_SIZE
     return tuple(Size(_rounded(width * scale), _rounded(height * scale)) for width, height in DEFAULT_SHAPES)
+
+
+def preset_sizes(preset: PresetConfig) -> tuple[Size, ...]:
+    """Every shape, at the scale that the preset was trained at."""
+    scaled = ([side * preset.scale_for(*shape) for side in shape] for shape in DEFAULT_SHAPES)
+    return tuple(dict.fromkeys(Size(*map(_rounded, sides)) for sides in scaled))
 
 
 def _rounded(side: float) -> int:

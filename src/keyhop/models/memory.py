@@ -13,12 +13,16 @@ from keyhop.models.operators import warp_states
 
 
 class PyramidalFeatureAttention(nn.Module):
-    """Fuses a pyramid, each level half the size of the last, into one map the size of level `target`."""
+    """Fuses a pyramid into one map the size of level `target`."""
 
-    def __init__(self, level_channels: Sequence[int], channels: int, target: int) -> None:
+    def __init__(
+        self, level_channels: Sequence[int], channels: int, target: int, octaves: Sequence[int] = ()
+    ) -> None:
+        """`octaves` says how often each level has been halved. By default, once more than the last."""
         super().__init__()
+        octaves = octaves or range(len(level_channels))
         self.embed = nn.ModuleList(
-            _resampler(inputs, channels, octaves=target - level)
+            _resampler(inputs, channels, octaves=octaves[target] - octaves[level])
             for level, inputs in enumerate(level_channels)
         )
         levels = len(level_channels)
@@ -36,10 +40,10 @@ class PyramidalFeatureAttention(nn.Module):
 class MotionAidedLSTM(nn.Module):
     """Starts close to a plain warp: it keeps the cell and lets little in."""
 
-    def __init__(self, channels: int, stride: int = 1) -> None:
+    def __init__(self, channels: int, stride: int = 1, kernel: int = 3) -> None:
         super().__init__()
         self.stride = stride
-        self.gates = nn.Conv2d(2 * channels, 4 * channels, 3, padding=1)
+        self.gates = nn.Conv2d(2 * channels, 4 * channels, kernel, padding=kernel // 2)
         self.gates.bias = nn.Parameter(torch.tensor([3.0, -2.0, 0.0, 0.0]).repeat_interleave(channels))
 
     def forward(

@@ -1,16 +1,13 @@
-"""The graphs of a bundle, and the PyTorch methods that they come from."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+"""The graphs of a DETR bundle, and the PyTorch methods that they come from."""
 
 import torch
 from torch import Tensor, nn
 
+from keyhop.models.graph_source import Source, seeded_inputs, usual_values
 from keyhop.models.head import TEMPLATE_SHAPE
 from keyhop.models.mmnet import CHANNELS, MMNet
 from keyhop.runtime.carry import MEMORY_STRIDE
-from keyhop.shapes import Shape, concrete_shape, picture_axes
+from keyhop.shapes import Shape, picture_axes
 from keyhop.video.geometry import Size
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR
 
@@ -45,47 +42,30 @@ SHAPES: dict[str, Shape] = {
 }
 
 
-@dataclass(frozen=True)
-class Source:
-    """A method of a PyTorch module, which becomes the graph `name`."""
-
-    name: str
-    module: nn.Module
-    method: Callable[..., Any]
-
-    def __call__(self, **inputs: Tensor) -> dict[str, Tensor]:
-        with torch.no_grad():
-            outputs = self.method(**inputs)
-        return dict(
-            zip(OUTPUTS[self.name], [outputs] if isinstance(outputs, Tensor) else outputs, strict=True)
-        )
-
-
 def detector_source(detector: nn.Module) -> Source:
-    return Source("detector", detector, detector.forward)
+    return Source(
+        "detector", detector, detector.forward, _shapes("detector"), OUTPUTS["detector"], heavy=True
+    )
 
 
 def temporal_sources(network: MMNet) -> list[Source]:
-    return [Source(name, network, getattr(network, name)) for name in INPUTS if name != "detector"]
+    return [
+        Source(name, network, getattr(network, name), _shapes(name), OUTPUTS[name], _example)
+        for name in ("remember", "describe", "advance", "refine")
+    ]
 
 
 def example_inputs(graph: str, size: Size, *, batch: int, slots: int) -> dict[str, Tensor]:
-    """Seeded noise in each input's usual range."""
-    random = torch.Generator().manual_seed(0)
+    """`Source.example_inputs`, for where there is a backend but no source."""
+    return seeded_inputs(_shapes(graph), _example, size, batch=batch, slots=slots)
 
-    def example(name: str) -> Tensor:
-        noise = torch.rand(concrete_shape(SHAPES[name], size, batch=batch, slots=slots), generator=random)
-        match name:
-            case "image" | "glance":
-                return (255 * noise).byte()
-            case "residual":
-                return (96 + 64 * noise).byte()
-            case "boxes" | "key_boxes" | "proposals":
-                return torch.cat([noise[..., :2], noise[..., :2] + noise[..., 2:] + 0.04], dim=-1) / 2
-            case "size":
-                return torch.tensor([size.shrunk(GLANCE_FACTOR)] * batch).float()
-            case "mask":
-                return (torch.arange(slots) < slots - 1).float().repeat(batch, 1)
-        return {"field": 8, "templates": 0.7, "expected": 0.03}.get(name, 1) * (noise - 0.5)
 
-    return {name: example(name) for name in INPUTS[graph]}
+def _shapes(graph: str) -> dict[str, Shape]:
+    return {name: SHAPES[name] for name in INPUTS[graph]}
+
+
+def _example(name: str, noise: Tensor, size: Size) -> Tensor:
+    if name == "size":
+        return torch.tensor([size.shrunk(GLANCE_FACTOR)] * len(noise)).float()
+    values = usual_values(name, noise, size)
+    return values * {"templates": 0.7, "expected": 0.03}.get(name, 1)

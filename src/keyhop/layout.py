@@ -1,0 +1,34 @@
+"""What a bundle's graphs add up to. It is apart from the manifest so that it needs no pydantic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+from keyhop.options import Mode
+from keyhop.runtime.strides import Sampling
+
+Architecture = Literal["detr", "mmnet", "tsfa"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    slots: Sequence[int]
+    """The box counts that a batch is padded to, rising."""
+    architecture: Architecture = "detr"
+    modes: Sequence[Mode] = ("fast", "frame")
+    """The first is the default."""
+    sampling: Sampling | None = None
+    """How accurate mode picks its support frames."""
+
+
+def module_of(architecture: Architecture, part: Literal["contents", "replay", "streams"]) -> Any:
+    """The one place that knows where an architecture's code is. A part is imported only when it is needed.
+
+    contents: `contents_of(recipe)` and `sources_of(bundle, model)`, in PyTorch.
+    replay: `replay(backend, layout, size, inputs)` and `measures(pairs)`, in NumPy.
+    streams: `make_stream(backend, layout, sizes, options, **replaced_parts)`.
+    """
+    family = "detr" if architecture == "detr" else "presets"
+    names = {"contents": "export.{}", "replay": "export.{}_replay", "streams": "runtime.{}"}
+    return import_module(f"keyhop.{names[part].format(family)}")
