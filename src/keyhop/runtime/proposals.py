@@ -1,0 +1,44 @@
+"""The NMS that a two-stage detector needs between its graphs and after them."""
+
+import cv2
+import numpy as np
+
+from keyhop.boxes import sizes
+from keyhop.runtime.objects import Objects
+
+PADDING_LOGIT = -1e4
+"""That of the candidates which fill up a picture with too few anchors."""
+PROPOSAL_OVERLAP = 0.7
+DETECTION_OVERLAP = 0.5
+MOST_DETECTIONS = 100
+
+
+def suppress(boxes: np.ndarray, overlap: float, most: int) -> np.ndarray:
+    """Greedy NMS: the positions of the first `most` survivors among `boxes`, which come best first."""
+    rectangles = np.concatenate([boxes[:, :2], sizes(boxes)], axis=1).astype(float)
+    count = 2 * most
+    while True:
+        # No box depends on a later one, so a start of the list that has enough survivors will do.
+        start = rectangles[:count]
+        ranks = np.arange(len(start), 0, -1, dtype=np.float32)
+        kept = np.array(cv2.dnn.NMSBoxes(start, ranks, 0, overlap), np.intp)  # type: ignore[arg-type]
+        if len(kept) >= most or count >= len(boxes):
+            return kept[:most]
+        count *= 2
+
+
+def choose_proposals(boxes: np.ndarray, logits: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
+    """From the RPN's candidates to boxes [slots, 4], and a mask of those that are not padding."""
+    boxes = boxes[(logits > PADDING_LOGIT) & (sizes(boxes) > 0).all(-1)]
+    kept = suppress(boxes, PROPOSAL_OVERLAP, slots)
+    proposals = np.zeros((slots, 4), np.float32)
+    proposals[: len(kept)] = boxes[kept]
+    return proposals, (np.arange(slots) < len(kept)).astype(np.float32)
+
+
+def choose_detections(found: Objects, weakest: float) -> Objects:
+    """NMS within each label, best first."""
+    order = np.argsort(-found.scores, kind="stable")
+    found = found[order[found.scores[order] >= weakest]]
+    apart = found.boxes + 2.0 * found.labels[:, None]
+    return found[suppress(apart, DETECTION_OVERLAP, MOST_DETECTIONS)]
