@@ -1,40 +1,65 @@
 """AP50 and AP, in percent, against labels or against `frame` mode."""
 
-import contextlib
-import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from keyhop.boxes import iou, sizes
+from keyhop.boxes import iou
 from keyhop.evaluation.agreement import IOU_THRESHOLDS
-from keyhop.evaluation.labels import Labels
+from keyhop.evaluation.coco_ap import average_precision
+from keyhop.evaluation.pool import Pool
 from keyhop.evaluation.runs import Run
+from keyhop.labels import Labels
+from keyhop.labels.tables import MOT_SUFFIX
+
+ONE_OBJECT_GROUP = "one-object clips"
+DATASET_GROUP = "all videos"
 
 
 def accuracy_on_labels(runs: Sequence[Run], labels: Sequence[Labels]) -> np.ndarray:
-    """The mean over groups: each clip of people is one, and all the one-object clips together are one."""
-    people, single = [], []
+    return mean_of_groups(accuracy_by_group(runs, labels))
+
+
+def accuracy_by_group(runs: Sequence[Run], labels: Sequence[Labels]) -> dict[str, dict[str, np.ndarray]]:
+    """Each group's figures by class. The videos of a dataset are one group, a NAME.gt.txt clip is one by
+    itself, and all the one-object clips together are one. A group with nothing to find is left out.
+    """
+    members: dict[str, list[tuple[Run, Labels]]] = {}
     for run, truth in zip(runs, labels, strict=True):
-        if truth.all_people:
-            persons = run.found[run.found["label"] == "person"]
-            people.append(_average_precision(persons, truth.frames, truth.boxes, truth.ignored))
-        else:
-            single.append(_hit_rate(run, truth))
-    return np.mean(people + ([np.mean(single, axis=0)] if single else []), axis=0)
+        alone = truth.path.name.endswith(MOT_SUFFIX)
+        name = truth.name if alone else DATASET_GROUP if truth.all_people else ONE_OBJECT_GROUP
+        members.setdefault(str(truth.path) if alone and name in members else name, []).append((run, truth))
+    groups = {name: _accuracy_by_class(clips) for name, clips in members.items()}
+    return {name: classes for name, classes in groups.items() if classes}
+
+
+def mean_of_groups(groups: Mapping[str, Mapping[str, np.ndarray]]) -> np.ndarray:
+    means = [np.mean([*classes.values()], axis=0) for classes in groups.values()]
+    return np.mean(means, axis=0) if means else np.zeros(2)
 
 
 def accuracy_on_reference(runs: Sequence[Run], references: Sequence[Run]) -> np.ndarray:
     """The mean over clips, taking each reference's confident boxes for the truth, whatever their labels."""
     scores = [
-        _average_precision(run.found, truth["frame"], truth["box"], np.zeros(len(truth), bool))
+        average_precision(
+            run.found[run.found["frame"] <= truth["frame"].max()],
+            truth["frame"],
+            truth["box"],
+            np.zeros(len(truth), bool),
+        )
         for run, reference in zip(runs, references, strict=True)
         if len(truth := reference.confident)
     ]
     return np.mean(scores, axis=0) if scores else np.zeros(2)
+
+
+def _accuracy_by_class(clips: list[tuple[Run, Labels]]) -> dict[str, np.ndarray]:
+    if not clips[0][1].all_people:
+        return {"any": np.mean([_hit_rate(run, truth) for run, truth in clips], axis=0)}
+    return {
+        name: average_precision(found, truth["frame"], truth["box"], truth["ignored"])
+        for name, found, truth in Pool.of(clips).by_class()
+    }
 
 
 def _hit_rate(run: Run, truth: Labels) -> np.ndarray:
@@ -46,43 +71,3 @@ def _hit_rate(run: Run, truth: Labels) -> np.ndarray:
     ]
     rates = 100 * (np.array(best)[:, None] >= IOU_THRESHOLDS).mean(0)
     return np.array([rates[0], rates.mean()])
-
-
-def _average_precision(
-    found: np.ndarray, frames: np.ndarray, boxes: np.ndarray, ignored: np.ndarray
-) -> np.ndarray:
-    images = range(int(frames.max()) + 1)
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = _dataset(images, frames, boxes, "iscrowd", ignored)
-        evaluation = COCOeval(
-            truth, _dataset(images, found["frame"], found["box"], "score", found["score"]), "bbox"
-        )
-        evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    precision = 100 * evaluation.eval["precision"]
-    return np.array([precision[0].mean(), precision.mean()])
-
-
-def _dataset(images: range, frames: np.ndarray, boxes: np.ndarray, name: str, values: np.ndarray) -> Any:
-    rows = zip(
-        frames.tolist(), np.hstack([boxes[:, :2], sizes(boxes)]).tolist(), values.tolist(), strict=True
-    )
-    dataset = COCO()
-    dataset.dataset = {
-        "categories": [{"id": 0}],
-        "images": [{"id": image} for image in images],
-        "annotations": [
-            {
-                "id": number,
-                "image_id": frame,
-                "category_id": 0,
-                "bbox": box,
-                "area": box[2] * box[3],
-                name: value,
-            }
-            for number, (frame, box, value) in enumerate(rows, 1)
-        ],
-    }
-    dataset.createIndex()
-    return dataset

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import motrics
 import numpy as np
 
 from keyhop.boxes import iou
-from keyhop.evaluation.labels import Labels
 from keyhop.evaluation.runs import Run
+from keyhop.labels import Labels
 from keyhop.runtime.objects import CONFIDENT
 
 FOLLOWED_SECONDS = 1.0
@@ -27,13 +28,14 @@ def discovery_delays(run: Run, reference: Run) -> list[float]:
 
 def idf1(people: Sequence[np.ndarray], truth: Labels) -> float:
     """In percent, for one table of people a frame."""
-    from trackers.eval import compute_identity_metrics
-
-    rows = [(truth.frames == frame) & ~truth.ignored for frame in range(truth.frames.max() + 1)]
+    wanted = (truth.classes == "person") & ~truth.ignored
+    rows = [(truth.frames == frame) & wanted for frame in range(truth.frames.max() + 1)]
     people = people[: len(rows)]
-    overlaps = [iou(truth.boxes[row][:, None], found["box"]) for row, found in zip(rows, people, strict=True)]
-    ids = [truth.tracks[row] for row in rows], [found["track"] for found in people]
-    return 100 * float(compute_identity_metrics(*ids, overlaps)["IDF1"])
+    overlaps = [
+        iou(truth.boxes[row][:, None], found["box"]).tolist() for row, found in zip(rows, people, strict=True)
+    ]
+    ids = [truth.tracks[row].tolist() for row in rows], [found["track"].tolist() for found in people]
+    return 100 * motrics.compute_identity_from_similarity(*ids, overlaps).idf1
 
 
 def reported_people(run: Run) -> list[np.ndarray]:

@@ -1,0 +1,7 @@
+"""Reading true boxes, for `keyhop eval`, `keyhop train` and `keyhop bench` alike."""
+
+from keyhop.labels.datasets import read_dataset
+from keyhop.labels.tables import read_labels
+from keyhop.labels.truth import Labels, class_key
+
+__all__ = ["Labels", "class_key", "read_dataset", "read_labels"]

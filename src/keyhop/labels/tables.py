@@ -1,0 +1,255 @@
+"""Labels in rows of numbers: MOTChallenge's, and `NAME.box.csv` for one object."""
+
+import configparser
+import csv
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keyhop.errors import KeyhopError, first_line
+from keyhop.labels.text import read_text
+from keyhop.labels.truth import MOST_FRAMES, Labels, checked, class_key, corners
+
+MOT_SUFFIX = ".gt.txt"
+ONE_OBJECT_SUFFIX = ".box.csv"
+MOT_COLUMNS = ("frame", "id", "left", "top", "width", "height")
+ONE_OBJECT_COLUMNS = ("frame", "x1", "y1", "x2", "y2")
+MOST_LINE_LENGTH = 10_000
+THOUSANDS_SPACE = re.compile(r"(?<=\d) (?=\d{3}\b)")
+NUMBER_MARKS = str.maketrans(",\N{MINUS SIGN}", ".-")
+
+# What a header may call each column, the surest name first: MOT 2015's x and y are world coordinates.
+HEADINGS = {
+    "frame": "frame frameid framenumber frameindex frameno",
+    "id": "id trackid track objectid targetid identity identitynumber",
+    "left": "bbleft bboxleft left x1 xmin x",
+    "top": "bbtop bboxtop top y1 ymin y",
+    "width": "bbwidth bboxwidth width w",
+    "height": "bbheight bboxheight height h",
+    "x1": "x1 xmin left",
+    "y1": "y1 ymin top",
+    "x2": "x2 xmax right",
+    "y2": "y2 ymax bottom",
+    "counts": "counts conf confidence flag active consider mark notignored score",
+    "class": "class classid category categoryid",
+}
+DEFAULTS = {"counts": 1.0, "class": 1.0}
+
+# MOT16, 17 and 20. A distractor looks like a pedestrian, so finding one is neither right nor wrong.
+PEDESTRIANS = (-1, 0, 1)
+DISTRACTORS = (2, 7, 8, 12)
+MOT20_DISTRACTORS = (*DISTRACTORS, 6)
+VEHICLES = {3: "car", 4: "bicycle", 5: "motorcycle", 6: "non-motorized vehicle"}
+NEVER_SCORED = {9: "occluder", 10: "occluder", 11: "occluder", 13: "crowd"}
+
+
+def read_labels(path: Path) -> Labels:
+    return _read_one_object(path) if path.name.lower().endswith(ONE_OBJECT_SUFFIX) else _read_mot(path)
+
+
+def sequence_folder(path: Path) -> Path | None:
+    """The folder of a MOTChallenge sequence, if `path` is its gt/gt.txt or the like."""
+    folder = path.absolute().parent
+    return folder.parent if folder.name == "gt" and path.stem.split("_")[0] == "gt" else None
+
+
+def _read_one_object(path: Path) -> Labels:
+    rows, lines = _read_rows(path, ONE_OBJECT_COLUMNS, first_frame=0)
+    frames, none = rows[:, 0].astype(int), np.zeros(len(rows), bool)
+    return checked(
+        Labels(
+            path.name[: -len(ONE_OBJECT_SUFFIX)],
+            path,
+            "one object",
+            frames,
+            rows[:, 1:],
+            classes=np.full(len(rows), "object", object),
+            tracks=np.zeros(len(rows), int),
+            ignored=none,
+            distractors=none,
+            place=partial(_place, path, lines),
+            labelled=np.unique(frames),
+        )
+    )
+
+
+def _read_mot(path: Path) -> Labels:
+    rows, lines = _read_rows(path, (*MOT_COLUMNS, *DEFAULTS), first_frame=1)
+    frames, place = rows[:, 0].astype(int) - 1, partial(_place, path, lines)
+    folder = sequence_folder(path)
+    name = folder.name if folder else path.stem.removesuffix(".gt")
+    information = folder / "seqinfo.ini" if folder else None
+    length, size = _read_sequence(information) if information and information.exists() else (None, (0, 0))
+    labelled = np.arange(length or frames.max() + 1)
+
+    kinds = rows[:, 7].astype(int)
+    distracting: Sequence[int] = MOT20_DISTRACTORS if name.startswith("MOT20") else DISTRACTORS
+    names = {**VEHICLES, **NEVER_SCORED, **dict.fromkeys([*PEDESTRIANS, *distracting], "person")}
+    unscored = [*distracting, *NEVER_SCORED]
+    if (listed := path.with_name("labels.txt")).exists() and listed != path:  # As CVAT exports them.
+        names = dict(enumerate(filter(None, map(str.strip, read_text(listed).split("\n"))), 1))
+        distracting = unscored = []
+    labels = Labels(
+        name,
+        path,
+        "MOTChallenge",
+        frames,
+        corners(rows[:, 2:6]),
+        classes=np.array([names.get(kind) for kind in kinds.tolist()], object),
+        tracks=rows[:, 1].astype(int),
+        ignored=(rows[:, 6] == 0) | np.isin(kinds, unscored),
+        distractors=np.isin(kinds, distracting),
+        place=place,
+        labelled=labelled,
+        length=length,
+        sizes=np.broadcast_to(size, (len(labelled), 2)),
+    )
+    labels.refuse_first(
+        ~np.isin(kinds, list(names)),
+        lambda row: f"class {kinds[row]} has no name. List the classes from 1, one a line, in {listed}.",
+    )
+    if length and information:
+        labels.require_length(length, information)
+    return checked(labels)
+
+
+def _read_sequence(path: Path) -> tuple[int | None, tuple[int, int]]:
+    """The length and picture size that a seqinfo.ini states."""
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
+    try:
+        parser.read_string("\n".join(lines), str(path))
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [[1]])[0][0]
+        cause = first_line(error).rpartition("]: ")[2].split(":")[0]
+        raise KeyhopError(
+            f"{path}, line {line}: {cause}. Write name=value lines under [Sequence]."
+        ) from error
+    fields = {key: value for section in parser.values() for key, value in section.items()}
+
+    def count(key: str) -> int:
+        if key not in fields:
+            return 0
+        value = _number(fields[key].strip("\"'"))
+        if value is None or value % 1 or not 0 < value <= MOST_FRAMES:
+            line = next(number for number, text in enumerate(lines, 1) if text.lower().startswith(key))
+            raise KeyhopError(f"{path}, line {line}: {fields[key][:30]!r} is not a count. Correct it.")
+        return int(value)
+
+    return count("seqlength") or None, (count("imwidth"), count("imheight"))
+
+
+def _place(path: Path, lines: np.ndarray, row: int) -> str:
+    return f"{path}, line {lines[row]}"
+
+
+def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.ndarray, np.ndarray]:
+    """The named columns, and the line of each row."""
+    needed = [name for name in names if name not in DEFAULTS]
+    form = ",".join(needed)
+    whole = [position for position, name in enumerate(names) if name in ("frame", "id", "class")]
+    text = unicodedata.normalize("NFKC", read_text(path))
+    has_points = bool(re.search(r"\d\.\d", text))
+    header: list[str] = []
+    columns: list[int | None] = []
+    rows: list[list[Any]] = []
+    lines = []
+    for number, line in enumerate(text.split("\n"), 1):
+        place = f"{path}, line {number}"
+        cells, separator = _split(line[:MOST_LINE_LENGTH].strip("\x1a\ufeff "))
+        if not cells or cells == header:
+            continue
+        values = [_number(cell) for cell in cells]
+        if None in values:
+            if not rows and (named := _header_columns(cells, names)):
+                header, columns = cells, named
+                continue
+            if re.match(r"#(?![A-Z/0]+[!?]|N/A)", cells[0]) or not re.search(r"\w", line):
+                continue  # A comment, unlike a spreadsheet's #REF!, or a rule.
+            if not rows and not header and values[0] is None and sum(map(bool, cells)) < len(needed):
+                continue  # A title.
+            for position, cell in enumerate(cells):
+                if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) and (has_points or separator == ","):
+                    raise KeyhopError(
+                        f"{place}: the comma in {cell} may mark decimals or thousands. "
+                        "Write numbers with a decimal point and no other marks."
+                    )
+                values[position] = _number(THOUSANDS_SPACE.sub("", cell).translate(NUMBER_MARKS))
+        if not rows and not header:
+            columns = _plain_columns(values, names)
+        row = [
+            DEFAULTS[name] if column is None else values[column] if column < len(values) else None
+            for name, column in zip(names, columns, strict=True)
+        ]
+        if None in row or any(row[position] % 1 for position in whole):  # type: ignore[operator]
+            raise KeyhopError(
+                f"{place}: {line[:60]!r} is not numbers in the form {form}: "
+                f"{_fault(names, columns, cells, row, whole)}. Correct or remove it."
+            )
+        rows.append(row)
+        lines.append(number)
+    if not rows:
+        raise KeyhopError(f"{path} holds no boxes. Fill it with rows of {form}, or remove it.")
+    table = np.array(rows)
+    if (wrong := (table[:, 0] < first_frame) | (table[:, 0] > MOST_FRAMES)).any():
+        raise KeyhopError(
+            f"{path}, line {lines[wrong.argmax()]}: there is no frame {table[wrong.argmax(), 0]:g}. "
+            f"Count frames from {first_frame}, up to {MOST_FRAMES:,}."
+        )
+    return table, np.array(lines)
+
+
+def _fault(names: Sequence[str], columns: list, cells: list[str], row: list, whole: list[int]) -> str:
+    position = row.index(None) if None in row else next(each for each in whole if row[each] % 1)
+    column = columns[position]
+    if column >= len(cells) or not cells[column]:
+        return f"{names[position]} is missing"
+    return f"{names[position]} is {cells[column][:20]!r}"
+
+
+def _split(line: str) -> tuple[list[str], str]:
+    # Commas part the cells only if nothing else does: otherwise they are decimal marks.
+    separator = next((mark for mark in ";\t|," if mark in line.strip()), " ")
+    if separator == " ":
+        cells = line.split()
+    elif '"' in line:
+        cells = next(csv.reader([line.replace("\0", "?")], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = line.split(separator)
+    cells = [cell.strip(" \t\"'") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells, separator
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell)
+    except ValueError:
+        return None
+    return value if math.isfinite(value) and abs(value) < 2**53 else None
+
+
+def _header_columns(cells: list[str], names: Sequence[str]) -> list[int | None] | None:
+    """Where each column is, if `cells` is a header that names all that are needed."""
+    headings = [re.sub(r"[^a-z0-9]|\(.*\)", "", class_key(cell)) for cell in cells]
+    columns = [
+        next((headings.index(word) for word in HEADINGS[name].split() if word in headings), None)
+        for name in names
+    ]
+    found = all(column is not None or name in DEFAULTS for name, column in zip(names, columns, strict=True))
+    if found and "counts" in names and columns[6] is None and columns[:6] == [*range(6)] and len(cells) > 6:
+        columns[6] = None if 6 in columns or headings[6].startswith("vis") else 6
+    return columns if found else None
+
+
+def _plain_columns(first: list[float | None], names: Sequence[str]) -> list[int | None]:
+    """With no header. Of MOT 2015's ten columns, the eighth is a world coordinate and no class."""
+    present = {"counts": len(first) > 6, "class": len(first) in (8, 9) and not (first[7] or 0) % 1}
+    return [position if present.get(name, True) else None for position, name in enumerate(names)]

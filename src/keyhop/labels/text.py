@@ -1,0 +1,34 @@
+"""The bytes and text of a file that a user named, and the order of numbered names."""
+
+import json
+import re
+from pathlib import Path
+
+from keyhop.errors import KeyhopError
+
+MOST_BYTES = 4 << 30
+
+
+def read_bytes(path: Path, most_bytes: int = MOST_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > most_bytes or path.is_char_device():
+            raise KeyhopError(f"{path} is over the limit of {most_bytes >> 20} MB. Check the path.")
+        return path.read_bytes()
+    except OSError as error:
+        raise KeyhopError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: Path) -> str:
+    """From UTF-8 or UTF-16, with every line ended by a newline alone."""
+    data = read_bytes(path)
+    try:
+        return re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise KeyhopError(f"{path}, line {line}: it is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts frame9 before frame10."""
+    parts = re.split(r"([0-9]{1,18})", str(name))
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
