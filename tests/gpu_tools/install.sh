@@ -23,7 +23,8 @@ ln -sf libcuda.so.1 "$tools/driver/libcuda.so"
 if [ ! -d "$tools/pycuda" ]; then
     source=$(mktemp -d)
     trap 'rm -rf "$source"' EXIT
-    PATH=$cuda/bin:$PATH "$python" -m pip download --quiet --no-deps --dest "$source" pycuda==2026.1
+    PATH=$cuda/bin:$PATH "$python" -m pip download --quiet --no-deps --no-build-isolation \
+        --dest "$source" pycuda==2026.1
     tar -xf "$source"/*.tar.gz -C "$source" --strip-components=1
     cat >"$source/siteconf.py" <<END
 CUDA_ROOT = "$cuda"
@@ -31,5 +32,10 @@ CUDADRV_LIB_DIR = ["$tools/driver"]
 CUDA_ENABLE_CURAND = False
 CXXFLAGS = ["-O0", "-g0", "-w"]
 END
-    "$python" -m pip install --quiet --no-deps --target "$tools/pycuda" "$source"
+    # As one file, Boost.Python's sources read its headers once, which halves the build.
+    boost=$source/bpl-subset/bpl_subset/libs/python/src
+    cat "$boost"/*.cpp "$boost"/*/*.cpp >"$source/joined.cpp"
+    rm "$boost"/*.cpp "$boost"/*/*.cpp
+    mv "$source/joined.cpp" "$boost"
+    "$python" -m pip install --quiet --no-deps --no-build-isolation --target "$tools/pycuda" "$source"
 fi
