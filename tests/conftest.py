@@ -3,12 +3,17 @@ import os
 import shutil
 from pathlib import Path
 
+import joblib
+import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import keyhop
 from footage import reencode, run_keyhop
-from keyhop.bundle import Bundle
+from keyhop.bundle import REFERENCE_NAME, Bundle
+from keyhop.export.recipe import input_sizes
+from keyhop.export.reference import reference_inputs, replay
 from keyhop.pipeline import find_bundle
 
 pytest_plugins = ["gpu_tools.fixtures"]
@@ -19,6 +24,35 @@ os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 
 settings.register_profile("keyhop", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("keyhop")
+
+# Workers start these first, so that none is left alone with a slow file at the end. The first two
+# build the real bundle and the small one, which most of the others need.
+SLOW_FIRST = (
+    "tests/calibration/",
+    "tests/backends/test_contract.py",
+    "tests/export/test_bundle.py",
+    "tests/training/",
+    "tests/models/",
+    "tests/cli/",
+    "tests/export/",
+    "tests/evaluation/",
+    "tests/test_pipeline.py",
+)
+
+
+def pytest_configure(config):
+    """Workers, and the commands that they start, share out the cores: a thread with none only spins."""
+    if workers := config.getoption("numprocesses", None):
+        for name in ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
+            os.environ.setdefault(name, str(max(1, joblib.cpu_count() // workers)))
+
+
+def pytest_collection_modifyitems(config, items):
+    def rank(item):
+        return [*map(item.nodeid.startswith, SLOW_FIRST), True].index(True)
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,6 +65,25 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
+def made_once(request, tmp_path_factory):
+    """`made_once(name, fill)` gives a folder that `fill` has filled, once for all of a run's workers."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if hasattr(request.config, "workerinput") else own
+
+    def folder_of(name, fill):
+        folder, done = common / name, common / f"{name}.done"
+        with FileLock(common / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
 def pipeline():
     """The real detector, with the shipped weights."""
     try:
@@ -39,6 +92,31 @@ def pipeline():
         if "Cannot load the model" not in str(error):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def coarse_bundle(pipeline, made_once):
+    """The real detector at half its width and height: it still finds things, in a quarter of the time.
+
+    Graphs take any size, so only the manifest and the reference are new, and nothing is exported again.
+    """
+
+    def shrink(folder):
+        shutil.copytree(pipeline.bundle.folder, folder, dirs_exist_ok=True)
+        manifest = pipeline.bundle.manifest.model_copy(deep=True)
+        manifest.preprocessing.sizes = list(input_sizes(320))
+        reference = reference_inputs()
+        for size in manifest.preprocessing.sizes:
+            reference |= replay(pipeline.backend, manifest.slots, size, reference)
+        np.savez(folder / REFERENCE_NAME, **reference)
+        Bundle.seal(folder, manifest)
+
+    return Bundle.open(made_once("coarse", shrink))
+
+
+@pytest.fixture(scope="session")
+def coarse_pipeline(coarse_bundle):
+    return keyhop.Pipeline(bundle=coarse_bundle.folder, backend="cpu")
 
 
 @pytest.fixture(scope="session")
@@ -89,15 +167,17 @@ def program():
 
 
 @pytest.fixture(scope="session")
-def calibrated(pipeline, bikes, tmp_path_factory):
+def calibrated(coarse_bundle, bikes, made_once):
     """The real detector in INT8, and its report. Most blocks are kept out of the search, to be quick."""
-    folder = tmp_path_factory.mktemp("calibrated")
-    (folder / "quick.yaml").write_text(
-        "{least_objects: 2, budget: 20, keep_float: [stages.0, stages.1, stages.2]}"
-    )
-    video = reencode(bikes, folder / "street.mp4", range(36, 72))
-    finished = run_keyhop(
-        "calibrate", video, "-o", folder / "bundle", "--recipe", folder / "quick.yaml", "--json"
-    )
-    assert finished.returncode == 0, finished.stderr
-    return Bundle.open(folder / "bundle"), json.loads(finished.stdout)
+
+    def calibrate(folder):
+        recipe = folder / "quick.yaml"
+        recipe.write_text("{least_objects: 2, budget: 20, keep_float: [stages.0, stages.1, stages.2]}")
+        video = reencode(bikes, folder / "street.mp4", range(36, 72))
+        options = ["--bundle", coarse_bundle.folder, "--recipe", recipe, "--json"]
+        finished = run_keyhop("calibrate", video, "-o", folder / "bundle", *options)
+        assert finished.returncode == 0, finished.stderr
+        (folder / "report.json").write_text(finished.stdout)
+
+    folder = made_once("calibrated", calibrate)
+    return Bundle.open(folder / "bundle"), json.loads((folder / "report.json").read_text())

@@ -43,8 +43,8 @@ def test_fast_mode_agrees_with_frame_mode_on_few_key_frames(pipeline, street, pe
     assert np.mean(overlaps) > 0.7
 
 
-def test_the_minimum_score_only_filters(pipeline, street):
-    low, high = (list(pipeline.detect(street, min_score=score)) for score in (0.1, 0.8))
+def test_the_minimum_score_only_filters(coarse_pipeline, street):
+    low, high = (list(coarse_pipeline.detect(street, min_score=score)) for score in (0.1, 0.8))
     for loose, strict in zip(low, high, strict=True):
         assert [each.box for each in loose.detections if each.score >= 0.8] == [
             each.box for each in strict.detections

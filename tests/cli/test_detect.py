@@ -26,9 +26,10 @@ def test_results_go_to_standard_output_and_the_device_is_named(pipeline, street)
     assert finished.returncode == 0 and "on CPU" in finished.stderr
 
 
-def test_a_folder_gets_a_file_for_each_input_and_a_bad_one_stops_nothing(pipeline, street, tmp_path):
+def test_a_folder_gets_a_file_for_each_input_and_a_bad_one_stops_nothing(coarse_bundle, street, tmp_path):
     twin = shutil.copy(street, tmp_path / "twin.v2.mp4")
-    finished = run_keyhop("detect", street, tmp_path / "absent.mp4", twin, "-o", tmp_path / "out")
+    videos = street, tmp_path / "absent.mp4", twin
+    finished = run_keyhop("detect", *videos, "--bundle", coarse_bundle.folder, "-o", tmp_path / "out")
     assert finished.returncode == 1 and "absent.mp4" in finished.stderr
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["street.jsonl", "twin.v2.jsonl"]
     assert records(tmp_path / "out/street.jsonl") == records(tmp_path / "out/twin.v2.jsonl")
@@ -60,9 +61,9 @@ def test_an_unwritable_output_is_refused(street):
     assert_refused(run_keyhop("detect", street, "-o", street / "under-a-file.jsonl"), "Cannot write")
 
 
-def test_a_full_disk_is_reported_in_a_line(pipeline, street):
+def test_a_full_disk_is_reported_in_a_line(coarse_bundle, street):
     for option in ("--output", "--annotate"):
-        finished = run_keyhop("detect", street, option, "/dev/full")
+        finished = run_keyhop("detect", street, "--bundle", coarse_bundle.folder, option, "/dev/full")
         assert finished.returncode == 1 and "Traceback" not in finished.stderr
         assert "No space left" in finished.stderr.splitlines()[-1]
 
@@ -113,7 +114,7 @@ def test_a_reader_that_leaves_causes_no_traceback(pipeline, bikes):
         assert b"Error" not in running.stderr.read()
 
 
-def test_every_form_of_a_video_gives_its_right_result(pipeline, shared, program, tmp_path):
+def test_every_form_of_a_video_gives_its_right_result(coarse_pipeline, shared, program, tmp_path):
     program("ffmpeg")
     source = shared / "clips/train/sam2_juggle.mp4"
     small = [
@@ -132,7 +133,7 @@ def test_every_form_of_a_video_gives_its_right_result(pipeline, shared, program,
     subprocess.run([shared / "make_videos.sh", "forms", tmp_path / "small.mp4", tmp_path], check=True)
 
     def person(video):
-        results = list(pipeline.detect(video))
+        results = list(coarse_pipeline.detect(video))
         assert (np.diff([result.time for result in results]) > 0).all()
         return np.array(
             [next(each.box for each in result.detections if each.label == "person") for result in results]
@@ -142,7 +143,7 @@ def test_every_form_of_a_video_gives_its_right_result(pipeline, shared, program,
     for video in (tmp_path / "same").iterdir():
         assert iou(person(video), clean).mean() > 0.85, video.name
     for video in (tmp_path / "damaged").iterdir():
-        finished = run_keyhop("detect", video)
+        finished = run_keyhop("detect", video, "--bundle", coarse_pipeline.bundle.folder)
         assert finished.returncode == 0 and len(finished.stdout.splitlines()) >= 30
         assert len(finished.stderr.splitlines()) > 2, video.name
     for video in (tmp_path / "refused").iterdir():

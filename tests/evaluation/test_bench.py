@@ -29,17 +29,18 @@ def write_run(path, frames):
     return Run.read(path)
 
 
-def test_the_command_compares_the_modes_and_baselines(pipeline, street, tmp_path):
+def test_the_command_compares_the_modes_and_baselines(coarse_pipeline, street, tmp_path):
     video = shutil.copy(street, tmp_path / "street.mp4")
     lines = [
         f"{result.frame + 1},{found.track},{x1},{y1},{x2 - x1},{y2 - y1},1\n"
-        for result in pipeline.detect(video, mode="frame")
+        for result in coarse_pipeline.detect(video, mode="frame")
         for found in result.detections
         for x1, y1, x2, y2 in [found.box]
         if found.label == "person"
     ]
     (tmp_path / "street.gt.txt").write_text("".join(lines))
-    report = json.loads(run_keyhop("bench", video, "--json", "--plot", tmp_path / "plot.png").stdout)
+    options = ["--bundle", coarse_pipeline.bundle.folder, "--json", "--plot", tmp_path / "plot.png"]
+    report = json.loads(run_keyhop("bench", video, *options).stdout)
     rows = {row["series"]: row for row in report["rows"]}
     assert list(rows) == ["frame", "fast", "fast --no-lookahead", "hold boxes", "shift by motion"]
     assert [rows["frame"][name] for name in ("ap", "idf1", "key_share", "speedup")] == pytest.approx(

@@ -16,7 +16,8 @@ import keyhop
 from footage import KEYHOP, encode, pan, run_keyhop
 from keyhop.bundle import Bundle
 from keyhop.export.graphs import check_graph, export_graph
-from keyhop.export.recipe import input_sizes
+from keyhop.export.recipe import Recipe, input_sizes
+from keyhop.files import cache_folder
 from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
 from keyhop.models.mmnet import load_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources
@@ -78,7 +79,12 @@ def test_an_ablated_graph_exports_and_differs_from_the_whole(without, graph, tmp
         check()
 
 
-def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(small_detr, tmp_path, monkeypatch):
+def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(
+    small_detr, small_bundle, tmp_path, monkeypatch
+):
+    # The detector that the small bundle's build kept is not exported again.
+    kept = f"detectors/{Recipe.of(str(small_detr)).detector_key}"
+    shutil.copytree(cache_folder() / kept, tmp_path / "cache" / kept)
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     bundles = tmp_path / "cache" / "bundles"
     export = [*KEYHOP, "export", "--model", small_detr, "--size", "256x192"]
