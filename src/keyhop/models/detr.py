@@ -33,25 +33,38 @@ class Detr(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From uint8 RGB [B, H, W, 3] to unit boxes [B, Q, 4], scores [B, Q] and label indices [B, Q]."""
+        return self.predict(self.propose(self.extract(image)))
+
+    def extract(self, image: Tensor) -> Tensor:
+        """The backbone's features, [B, C, H/32, W/32]."""
         model = self.network.model
         # The cast comes first, as TensorRT can do nothing else with uint8.
         pixels = (image.float().permute(0, 3, 1, 2) - self.mean) / self.std
         # Frames are never padded, so the parts are called without the masks that DetrModel would build.
-        features = model.input_projection(model.backbone.model(pixels).feature_maps[-1])
+        return model.input_projection(model.backbone.model(pixels).feature_maps[-1])
+
+    def propose(self, features: Tensor) -> Tensor:
+        """The decoded object queries, [B, Q, C]."""
+        model = self.network.model
         positions = _sine_positions(features)
         encoded = model.encoder(
             inputs_embeds=features.flatten(2).transpose(1, 2), spatial_position_embeddings=positions
         ).last_hidden_state
-        queries = model.query_position_embeddings.weight.expand(image.shape[0], -1, -1)
-        decoded = model.decoder(
+        queries = model.query_position_embeddings.weight.expand(features.shape[0], -1, -1)
+        return model.decoder(
             inputs_embeds=torch.zeros_like(queries),
             spatial_position_embeddings=positions,
             object_queries_position_embeddings=queries,
             encoder_hidden_states=encoded,
         ).last_hidden_state
-        # The last class means "no object".
-        scores, labels = self.network.class_labels_classifier(decoded).softmax(-1)[..., :-1].max(-1)
-        centres, sizes = self.network.bbox_predictor(decoded).sigmoid().split(2, dim=-1)
+
+    def classify(self, queries: Tensor) -> Tensor:
+        """Each label's probability. What is missing from 1 is "no object"."""
+        return self.network.class_labels_classifier(queries).softmax(-1)[..., :-1]
+
+    def predict(self, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scores, labels = self.classify(queries).max(-1)
+        centres, sizes = self.network.bbox_predictor(queries).float().sigmoid().split(2, dim=-1)
         return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1), scores, labels.int()
 
 

@@ -1,5 +1,8 @@
 """Muon for the weight matrices and AdamW for the rest."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -9,26 +12,39 @@ LEAST_MATRIX_SIDE = 12
 class Optimizer:
     """PyTorch's Muon takes only matrices, so it is given flat views of the convolutions' kernels."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, pace: Callable[[str], float] = lambda _: 1) -> None:
+        """`pace` gives the share of the learning rate for the parameter of a name."""
         self._network = network
-        parameters = list(network.parameters())
-        self._views = [(each, each.detach().flatten(1)) for each in parameters if _is_matrix(each)]
+        self._views = []
+        matrices, others = defaultdict(list), defaultdict(list)
+        for name, parameter in network.named_parameters():
+            if _is_matrix(parameter):
+                self._views.append((parameter, parameter.detach().flatten(1)))
+                matrices[pace(name)].append(self._views[-1][1])
+            else:
+                others[pace(name)].append(parameter)
+        muon, adamw = (
+            [{"params": members, "pace": share} for share, members in groups.items()]
+            for groups in (matrices, others)
+        )
         self._parts: dict[str, torch.optim.Optimizer] = {
-            "muon": torch.optim.Muon(
-                [view for _, view in self._views], weight_decay=0.02, adjust_lr_fn="match_rms_adamw"
-            ),
-            "adamw": torch.optim.AdamW([each for each in parameters if not _is_matrix(each)], weight_decay=0),
+            "muon": torch.optim.Muon(muon, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
+            "adamw": torch.optim.AdamW(adamw, weight_decay=0),
         }
 
-    def step(self, loss: Tensor, learning_rate: float) -> None:
+    def step(self, loss: Tensor, learning_rate: float) -> bool:
+        """False, with nothing changed, if the gradient is not finite."""
         self._network.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(self._network.parameters(), 2.0, error_if_nonfinite=True)
+        if not nn.utils.clip_grad_norm_(self._network.parameters(), 2.0).isfinite():
+            return False
         for parameter, view in self._views:
             view.grad = None if parameter.grad is None else parameter.grad.flatten(1)
         for part in self._parts.values():
-            part.param_groups[0]["lr"] = learning_rate
+            for group in part.param_groups:
+                group["lr"] = learning_rate * group["pace"]
             part.step()
+        return True
 
     def tensors(self) -> dict[str, Tensor]:
         """The state, flat, for a safetensors checkpoint."""

@@ -1,0 +1,123 @@
+"""Shots: all that the frozen detector and the motion estimator make of a short video, spoiled and clean."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from keyhop.boxes import iou
+from keyhop.models.detr import Detr
+from keyhop.models.tsfa import GAP
+from keyhop.runtime.accurate import cell_shifts, walk
+from keyhop.runtime.objects import CONFIDENT, Objects
+from keyhop.runtime.supports import Support
+from keyhop.runtime.tracks import Tracks
+from keyhop.training.tsfa.degrade import degrade
+from keyhop.training.tsfa.filming import Reel, cut_out, film, unpacked
+from keyhop.video.flow import FlowEstimator
+from keyhop.video.geometry import Size
+
+SHOT_FRAMES = 32
+KEPT_PROPOSALS = 36
+TEACHER_ZOOM = 1.2
+FRAME_RATE = 25
+
+
+class Shots(NamedTuple):
+    """Each is [shots, frames, ...]. Proposals and targets are in order of score."""
+
+    features: Tensor
+    clean_features: Tensor
+    queries: Tensor
+    paths: Tensor
+    """[..., 2 span + 1, proposals, 4]: a frame's boxes, carried to each frame around it."""
+    shifts: Tensor
+    """[..., 2 span + 1, 2, h, w]: the same for its cells."""
+    target_boxes: Tensor
+    target_scores: Tensor
+    target_labels: Tensor
+    motion_iou: Tensor
+    """Of the targets, with the frame `GAP` before. NaN where no object is in both."""
+
+
+def gather_cutouts(random: np.random.Generator, detr: Detr, reels: Sequence[Reel], count: int) -> list[np.ndarray]:
+    """Objects from `count` frames. Labels are not looked at, so common objects stay common."""
+    cutouts = []
+    for choice in random.integers(len(reels), size=count):
+        picture = unpacked(reels[choice][random.integers(len(reels[choice]))])
+        boxes, scores, _ = (each[0].cpu().numpy() for each in _detect(detr, _batch(detr, [picture]))[2:])
+        cutouts += [cut_out(picture, box) for box in random.permutation(boxes[scores > 0.95])[:3]]
+    return [cutout for cutout in cutouts if cutout is not None]
+
+
+def make_shot(
+    random: np.random.Generator, detr: Detr, reel: Reel, cutouts: Sequence[np.ndarray], canvas: Size, span: int
+) -> Shots:
+    pictures = film(random, reel, cutouts, canvas, SHOT_FRAMES)
+    spoiled = degrade(random, pictures)
+    features, queries, boxes, _, _ = _detect(detr, _batch(detr, spoiled))
+    clean, clean_features = _batch(detr, pictures), features.clone()
+    if changed := [index for index, picture in enumerate(pictures) if spoiled[index] is not picture]:
+        clean_features[changed] = _detect(detr, clean[changed])[0]
+
+    # The teacher sees the clean frames larger and mirrored, so that its errors are not the student's.
+    # Otherwise the best answer on a clean frame would be to change nothing.
+    larger = functional.interpolate(clean.permute(0, 3, 1, 2).float(), scale_factor=TEACHER_ZOOM, mode="bilinear")
+    mirrored, target_scores, target_labels = _detect(detr, larger.flip(3).permute(0, 2, 3, 1))[2:]
+    target_boxes = mirrored[..., [2, 1, 0, 3]] * mirrored.new_tensor([-1, 1, -1, 1]) + mirrored.new_tensor([1, 0, 1, 0])
+    targets = [each.cpu() for each in (target_boxes.clamp(0, 1), target_scores, target_labels)]
+
+    flow = FlowEstimator()
+    motions = [flow.observe(picture) for picture in spoiled]
+    paths, shifts = [], []
+    for index, found in enumerate(boxes.cpu().numpy()):
+        ways = [Support.of(None, motions, index, max(offset, -index)).outwards for offset in (-span, span)]
+        paths.append(_around([walk(found, fields) for fields in ways], span))
+        shifts.append(_around([cell_shifts(*features.shape[2:], fields) for fields in ways], span))
+    parts = [
+        *(each.half().cpu() for each in (features, clean_features, queries)),
+        torch.from_numpy(np.stack(paths)),
+        torch.from_numpy(np.stack(shifts)).half(),
+        *targets,
+        _motion_ious(*(each.numpy() for each in targets)),
+    ]
+    return Shots(*(part[None].contiguous() for part in parts))
+
+
+def _batch(detr: Detr, pictures: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(pictures)).to(detr.mean.device)
+
+
+@torch.no_grad()
+def _detect(detr: Detr, images: Tensor) -> list[Tensor]:
+    """The features, then the best proposals' queries, boxes, scores and labels."""
+    with torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
+        # A CPU is fastest with what fits its cache.
+        features = torch.cat([detr.extract(part) for part in images.split(SHOT_FRAMES if images.is_cuda else 1)])
+        queries = detr.propose(features).float()
+    boxes, scores, labels = detr.predict(queries)
+    best = scores.argsort(dim=1, descending=True)[:, :KEPT_PROPOSALS]
+    rows = torch.arange(len(best))[:, None]
+    return [features, *(each[rows, best] for each in (queries, boxes.clamp(0, 1), scores, labels))]
+
+
+def _around(walks: list[np.ndarray], span: int) -> np.ndarray:
+    """A walk back in time and one forwards, as one array that stands still past the shot's ends."""
+    back, onwards = (path[np.arange(span + 1).clip(max=len(path) - 1)] for path in walks)
+    return np.concatenate([back[:0:-1], onwards])
+
+
+def _motion_ious(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Tensor:
+    tracks, linked = Tracks(), []
+    for index, columns in enumerate(zip(boxes, scores, labels, strict=True)):
+        found = Objects.detected(*columns)
+        linked.append(tracks.link(found[found.scores >= CONFIDENT], index, index / FRAME_RATE))
+    ious = torch.full([len(linked)], torch.nan)
+    for index, (earlier, later) in enumerate(zip(linked, linked[GAP:], strict=False), GAP):
+        _, first, second = np.intersect1d(earlier.tracks, later.tracks, return_indices=True)
+        if len(first):
+            ious[index] = float(iou(earlier.boxes[first], later.boxes[second]).mean())
+    return ious
