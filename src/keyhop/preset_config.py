@@ -123,7 +123,7 @@ def find_preset(model: str, weights: Path | None) -> tuple[PresetConfig, Path] |
         if weights is None:
             raise KeyhopError(
                 f"No trained weights exist for {model}. Give --model a folder from keyhop train, or add "
-                "--weights FILE.safetensors. To time it untrained, run keyhop bench --presets."
+                "--weights FILE.safetensors. To time it untrained, run keyhop bench VIDEO --presets."
             )
     else:
         return None

@@ -7,7 +7,7 @@ from torchvision import ops
 from keyhop.models.aggregation import PixelAggregation, StridePredictor
 from keyhop.models.presets.clip import TrainingClip
 from keyhop.models.presets.regions import SAMPLES, roi_align
-from keyhop.models.presets.two_stage import STRIDE, Losses, TwoStage
+from keyhop.models.presets.two_stage import STRIDE, Losses, TwoStage, before_relu
 from keyhop.models.relations import ObjectAggregation
 from keyhop.preset_config import PresetConfig
 from keyhop.runtime.proposals import PADDING_LOGIT, PROPOSAL_OVERLAP
@@ -18,7 +18,10 @@ class AggregatingFasterRCNN(TwoStage):
         super().__init__(config, pretrained_backbone)
         channels, width = config.channels, config.width
         self.embed = nn.Sequential(
-            nn.Linear(channels // 2 * config.pool**2, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+            before_relu(nn.Linear(channels // 2 * config.pool**2, width)),
+            nn.ReLU(),
+            before_relu(nn.Linear(width, width)),
+            nn.ReLU(),
         )
         self.output = nn.Linear(width, 5 + len(config.labels))
         nn.init.normal_(self.output.weight, std=0.01)

@@ -27,6 +27,8 @@ class MemoryRFCN(TwoStage):
         self.embed_residual = nn.Conv2d(1, channels, MEMORY_STRIDE, MEMORY_STRIDE)
         # At this width, 3x3 gates would cost more than the backbone.
         self.lstm = MotionAidedLSTM(channels, MEMORY_STRIDE, kernel=1)
+        # The head reads the cell as it read the key frame, so the gates begin nearer still to a plain warp.
+        self.lstm.get_parameter("gates.bias").data *= 2
 
     def backbone(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self._pyramid(image)
@@ -50,7 +52,7 @@ class MemoryRFCN(TwoStage):
         return self._detections(votes, proposals)
 
     def forward(self, clip: TrainingClip) -> Losses:
-        """The head also trains on the key frame's plain features, so that frame mode stays a fair baseline."""
+        """The head also trains on the key frame's plain features, to keep frame mode a fair baseline."""
         batch, length = clip.images.shape[:2]
         pyramid = self.backbone(clip.images[:, 0])
         read = [pyramid[-1]]

@@ -73,7 +73,7 @@ def load_weights(network: TwoStage, weights: PathLike) -> TwoStage:
         config = network.config
         raise KeyhopError(
             f"{weights} does not fit {config.architecture} on {config.backbone}: {problems[0]} "
-            f"({len(problems)} in all). Give the {CONFIG_NAME} that it was trained with, or rename its tensors."
+            f"({len(problems)} in all). Use the {CONFIG_NAME} of its training, or rename its tensors."
         )
     if spoiled := next((name for name, tensor in state.items() if not tensor.isfinite().all()), None):
         raise KeyhopError(f"{weights}: {spoiled} holds NaN or infinity. Use an earlier checkpoint.")

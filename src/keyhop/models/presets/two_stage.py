@@ -44,7 +44,7 @@ class TwoStage(nn.Module):
         self.resnet = _resnet(config.backbone, pretrained_backbone)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(self.resnet.pretrained_cfg[name]).view(3, 1, 1))
-        self.reduce = nn.Conv2d(self.resnet.feature_info.channels()[-1], config.channels, 1)
+        self.reduce = before_relu(nn.Conv2d(self.resnet.feature_info.channels()[-1], config.channels, 1))
         anchors = AnchorGenerator((tuple(config.anchor_sizes),), (tuple(config.anchor_ratios),))
         self.register_buffer("cell_anchors", anchors.cell_anchors[0], persistent=False)
         self.rpn = RegionProposalNetwork(
@@ -138,6 +138,12 @@ class TwoStage(nn.Module):
             logits, deltas.repeat(1, logits.shape[1]), samples.labels, samples.deltas
         )
         return {"classes": classes, "boxes": boxes}
+
+
+def before_relu(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    """PyTorch's own initial weights shrink the signal at each layer, and the head then learns slowly."""
+    nn.init.kaiming_normal_(layer.weight)
+    return layer
 
 
 def _resnet(name: str, pretrained: bool) -> Any:
