@@ -25,18 +25,14 @@ os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 settings.register_profile("keyhop", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("keyhop")
 
-# Workers start these first, so that none is left alone with a slow file at the end. The first two
-# build the real bundle and the small one, which most of the others need.
-SLOW_FIRST = (
-    "tests/calibration/",
+# Of the files that need a bundle, these start first, so that no worker is left alone with one at the end.
+SLOW = (
     "tests/backends/test_contract.py",
-    "tests/export/test_bundle.py",
-    "tests/training/",
-    "tests/models/",
     "tests/cli/",
+    "tests/training/",
     "tests/export/",
-    "tests/evaluation/",
     "tests/test_pipeline.py",
+    "tests/evaluation/",
 )
 
 
@@ -48,11 +44,17 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    def rank(item):
-        return [*map(item.nodeid.startswith, SLOW_FIRST), True].index(True)
+    """Bundles are built one at a time. While a worker builds the real one, the rest take what needs none."""
+    if not hasattr(config, "workerinput"):
+        return
+    need_a_bundle = {item.path for item in items if {"pipeline", "small_bundle"} & {*item.fixturenames}}
 
-    if hasattr(config, "workerinput"):
-        items.sort(key=rank)
+    def rank(item):
+        builds_the_real_bundle = item.nodeid.startswith("tests/calibration/test_calibrate.py")
+        place_among_slow = [*map(item.nodeid.startswith, SLOW), True].index(True)
+        return not builds_the_real_bundle, item.path in need_a_bundle, place_among_slow
+
+    items.sort(key=rank)
 
 
 @pytest.hookimpl(wrapper=True)
