@@ -1,5 +1,8 @@
-// Deformable convolution as one matrix product of cells by filters, over taps and channels.
-// Samples go straight into shared memory, so the matrix of columns never exists.
+// Deformable convolution, multiplied first and sampled after. Sampling is linear, so the order is free.
+//
+// Each input cell is multiplied by each tap of each filter. That is a plain matrix product, with nothing to
+// gather in its loop, and wide enough to fill a GPU from a small map. Then each output cell adds up one
+// sample of each tap's products. At stride 1, that takes as many multiplications as the usual order.
 #include <algorithm>
 
 #include "tile_product.cuh"
@@ -7,14 +10,57 @@
 namespace keyhop {
 namespace {
 
-// A small map has too few tiles to fill a GPU, so its taps are shared out, up to this many blocks.
-constexpr int kMostSplitBlocks = 288;
+// A large batch goes in passes whose products take at most this, or one item at a time.
+constexpr size_t kPassBytes = 32 << 20;
+constexpr int kSampledCells = 8, kTapsAtOnce = 9, kTapsInFlight = 3;
 
+// Channels-last maps over the input's cells, with a run of whole packs of filters for each tap.
+struct Products {
+  int taps, filters;
+  void* data;
+
+  KEYHOP_SHARED int channels() const { return taps * filters; }
+};
+
+Products productsOf(Shape weight, int elementBytes, void* data) {
+  int const pack = kPackBytes / elementBytes;
+  return {weight.height * weight.width, divideUp(weight.batch, pack) * pack, data};
+}
+
+size_t itemBytes(Shape in, Products const& products, int elementBytes) {
+  return static_cast<size_t>(in.height) * in.width * products.channels() * elementBytes;
+}
+
+// Blocks run over the cells of all items, and over the products' channels.
 template <typename T, bool kChannelsLast>
-__device__ __forceinline__ void writeResult(DeformConv const& conv, int position, int filter, float sum) {
-  Layout<T, kChannelsLast> const layout{conv.out.channels, conv.out.height * conv.out.width};
-  static_cast<T*>(conv.result)[layout.at(position / layout.cells, filter, position % layout.cells)] =
-      static_cast<T>(sum + static_cast<float>(static_cast<T const*>(conv.bias)[filter]));
+__global__ void __launch_bounds__(kTileThreads, 2) multiply(DeformConv conv, Products products) {
+  using Feed = TileFeed<T, kChannelsLast>;
+  __shared__ Tile<T> stages[Feed::kStages];
+  int const cells = conv.in.height * conv.in.width, rows = conv.in.batch * cells,
+            columns = products.channels();
+  int const firstRow = blockIdx.x * kTileSide, firstColumn = blockIdx.y * kTileSide;
+  Factor<T, kChannelsLast> const factors[] = {
+      {{conv.in.channels, cells}, static_cast<T const*>(conv.features)},
+      {{conv.in.channels, products.taps}, static_cast<T const*>(conv.weight)}};
+
+  // Rows and filters past the end repeat the last one, and their sums are never used.
+  Feed feed(stages, factors, [&](int factor, int row) {
+    if (factor == 0) {
+      int const position = min(firstRow + row, rows - 1);
+      return kChannelsLast ? position * conv.in.channels
+                           : factors[0].layout.at(position / cells, 0, position % cells);
+    }
+    int const column = min(firstColumn + TileProduct<T>::columnOf(row), columns - 1);
+    return factors[1].layout.at(min(column % products.filters, conv.out.channels - 1), 0,
+                                column / products.filters);
+  });
+  TileProduct<T> product;
+  product.addAll(feed);
+  product.finish([&](int down, int across, Pack<T> const& sums) {
+    int const row = firstRow + down, column = firstColumn + across;
+    if (row < rows && column < columns)
+      storePack(static_cast<T*>(products.data) + static_cast<size_t>(row) * columns + column, sums);
+  });
 }
 
 // Where one tap of one output cell reads. Offsets are y then x for each tap, as torchvision has them.
@@ -26,93 +72,86 @@ __device__ __forceinline__ Corners tapCorners(DeformConv const& conv, int item, 
   return cornersAt(x + offset[cells], y + offset[0], conv.in.width, conv.in.height);
 }
 
-// Blocks run over positions (the cells of all items), filters, and shares of the taps.
+// A warp takes one output cell, and each of its lanes a pack of filters. Bounded to three blocks at a time,
+// it is given the registers to have several taps' loads in flight.
 template <typename T, bool kChannelsLast>
-__global__ void __launch_bounds__(kTileThreads) convolve(DeformConv conv, float* partialSums) {
-  constexpr int kFilterRounds = kTileFilters / kTileCells;
-  static_assert(kTileCells * kTilePacks == kTileThreads, "Each thread samples one pack of a tile.");
-  __shared__ Tile<T> tile;
+__global__ void __launch_bounds__(32 * kSampledCells, 3) sample(DeformConv conv, Products products) {
+  __shared__ Corners allCorners[kSampledCells][kTapsAtOnce];
+  int const warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   int const cells = conv.out.height * conv.out.width, positions = conv.out.batch * cells;
-  int const taps = conv.kernelHeight * conv.kernelWidth, ownTaps = taps / gridDim.z;
-  Layout<T, kChannelsLast> const features{conv.in.channels, conv.in.height * conv.in.width};
-  Layout<T, kChannelsLast> const weight{conv.in.channels, taps};
+  int const position = blockIdx.x * kSampledCells + warp, item = position / cells, cell = position % cells;
+  int const filter = (blockIdx.y * 32 + lane) * Pack<T>::kSize;
+  Layout<T, true, size_t> const layout{products.channels(), conv.in.height * conv.in.width};
+  Corners(&corners)[kTapsAtOnce] = allCorners[warp];
 
-  // Rows past the end repeat the last one, and their sums are dropped.
-  int const firstPosition = blockIdx.x * kTileCells, firstFilter = blockIdx.y * kTileFilters;
-  int const row = threadIdx.x / kTilePacks, column = threadIdx.x % kTilePacks * Pack<T>::kSize;
-  int const position = min(firstPosition + row, positions - 1), item = position / cells;
-
-  int tap = blockIdx.z * ownTaps, depth = 0;
-  Corners corners;
-  Neighbours<T> neighbours;
-  Pack<T> filters[kFilterRounds];
-  auto const fetch = [&] {
-    if (depth == 0) corners = tapCorners(conv, item, position % cells, tap);
-    neighbours = features.gather(conv.features, item, depth + column, corners);
+  float sums[Pack<T>::kSize]{};
+  Pack<T> const bias = Layout<T, false>{conv.out.channels, 1}.load(conv.bias, 0, filter, 0);
+  for (int firstTap = 0; firstTap < products.taps; firstTap += kTapsAtOnce) {
+    if (lane < kTapsAtOnce)
+      corners[lane] = position < positions && firstTap + lane < products.taps
+                          ? tapCorners(conv, item, cell, firstTap + lane)
+                          : Corners::outside();
+    __syncwarp();
+#pragma unroll 1
+    for (int tap = 0; tap < kTapsAtOnce; tap += kTapsInFlight) {
+      Neighbours<T> neighbours[kTapsInFlight];
 #pragma unroll
-    for (int round = 0; round < kFilterRounds; ++round) {
-      int const filter = min(firstFilter + round * kTileCells + row, conv.out.channels - 1);
-      filters[round] = weight.load(conv.weight, filter, depth + column, tap);
+      for (int step = 0; step < kTapsInFlight; ++step)
+        neighbours[step] = layout.gather(
+            products.data, item, (firstTap + tap + step) * products.filters + filter, corners[tap + step]);
+#pragma unroll
+      for (int step = 0; step < kTapsInFlight; ++step) neighbours[step].addTo(sums, corners[tap + step]);
     }
-    depth += Tile<T>::kDepth;
-    if (depth >= conv.in.channels) depth = 0, ++tap;
-  };
-
-  TileProduct<T> product;
-  fetch();
-  for (int left = ownTaps * divideUp(conv.in.channels, Tile<T>::kDepth); left > 0; --left) {
-    features.storePack(&tile.samples[row][column], neighbours.blend(corners));
-#pragma unroll
-    for (int round = 0; round < kFilterRounds; ++round)
-      weight.storePack(&tile.filters[round * kTileCells + row][column], filters[round]);
-    __syncthreads();
-    // The next tile's loads are in flight while this one is multiplied.
-    if (left > 1) fetch();
-    product.add(tile);
-    __syncthreads();
+    __syncwarp();
   }
 
-  product.finish(tile, [&](int down, int across, float sum) {
-    int const at = firstPosition + down, filter = firstFilter + across;
-    if (at >= positions || filter >= conv.out.channels) return;
-    if (gridDim.z == 1)
-      writeResult<T, kChannelsLast>(conv, at, filter, sum);
-    else
-      partialSums[(blockIdx.z * positions + at) * conv.out.channels + filter] = sum;
-  });
+  if (position >= positions || filter >= conv.out.channels) return;
+  Pack<T> result;
+  for (int index = 0; index < Pack<T>::kSize; ++index)
+    result.values[index] = static_cast<T>(sums[index] + static_cast<float>(bias.values[index]));
+  Layout<T, kChannelsLast>{conv.out.channels, cells}.store(conv.result, item, filter, cell, result);
 }
 
-// In a fixed order, not with atomics, so that every run gives the same result.
-template <typename T, bool kChannelsLast>
-__global__ void __launch_bounds__(kTileThreads)
-    addShares(DeformConv conv, float const* partialSums, int results, int shares) {
-  int const result = blockIdx.x * kTileThreads + threadIdx.x;
-  if (result >= results) return;
-  float sum = 0;
-  for (int share = 0; share < shares; ++share) sum += partialSums[share * results + result];
-  writeResult<T, kChannelsLast>(conv, result / conv.out.channels, result % conv.out.channels, sum);
+template <typename T>
+DeformConv someItems(DeformConv conv, int first, int count) {
+  int const cells = conv.out.height * conv.out.width;
+  conv.in.batch = conv.out.batch = count;
+  conv.features =
+      static_cast<T const*>(conv.features) + first * conv.in.channels * conv.in.height * conv.in.width;
+  conv.offsets += first * 2 * conv.kernelHeight * conv.kernelWidth * cells;
+  conv.result = static_cast<T*>(conv.result) + first * conv.out.channels * cells;
+  return conv;
 }
 
 }  // namespace
 
-size_t deformConvWorkspaceBytes() { return sizeof(float) * kMostSplitBlocks * kTileCells * kTileFilters; }
+size_t deformConvWorkspaceBytes(Shape in, Shape weight, bool half) {
+  int const elementBytes = half ? sizeof(__half) : sizeof(float);
+  size_t const item = itemBytes(in, productsOf(weight, elementBytes, nullptr), elementBytes);
+  return std::min(in.batch * item, std::max(item, kPassBytes));
+}
 
 cudaError_t launchDeformConv(DeformConv const& conv, Storage storage, void* workspace, cudaStream_t stream) {
-  int const positions = conv.out.batch * conv.out.height * conv.out.width,
-            results = positions * conv.out.channels;
-  int const down = divideUp(positions, kTileCells), across = divideUp(conv.out.channels, kTileFilters);
-  int const taps = conv.kernelHeight * conv.kernelWidth;
-  int shares = std::clamp(kMostSplitBlocks / (down * across), 1, taps);
-  while (taps % shares) --shares;
-  auto* const partialSums = static_cast<float*>(workspace);
   return forStorage(storage, [&](auto element, auto channelsLast) {
     using T = decltype(element);
     constexpr bool kChannelsLast = decltype(channelsLast)::value;
-    cudaError_t const status = launch(convolve<T, kChannelsLast>, dim3(down, across, shares), kTileThreads,
-                                      stream, conv, partialSums);
-    if (status != cudaSuccess || shares == 1) return status;
-    return launch(addShares<T, kChannelsLast>, dim3(divideUp(results, kTileThreads)), kTileThreads, stream,
-                  conv, partialSums, results, shares);
+    Shape const weight{conv.out.channels, conv.in.channels, conv.kernelHeight, conv.kernelWidth};
+    Products const products = productsOf(weight, sizeof(T), workspace);
+    int const itemsAtOnce = std::max<size_t>(kPassBytes / itemBytes(conv.in, products, sizeof(T)), 1);
+    for (int first = 0; first < conv.in.batch; first += itemsAtOnce) {
+      int const items = std::min(itemsAtOnce, conv.in.batch - first);
+      DeformConv const pass = someItems<T>(conv, first, items);
+      dim3 const tiles(divideUp(items * conv.in.height * conv.in.width, kTileSide),
+                       divideUp(products.channels(), kTileSide));
+      dim3 const groups(divideUp(items * conv.out.height * conv.out.width, kSampledCells),
+                        divideUp(conv.out.channels, 32 * Pack<T>::kSize));
+      if (auto const status = launch(multiply<T, kChannelsLast>, tiles, kTileThreads, stream, pass, products))
+        return status;
+      if (auto const status =
+              launch(sample<T, kChannelsLast>, groups, 32 * kSampledCells, stream, pass, products))
+        return status;
+    }
+    return cudaSuccess;
   });
 }
 

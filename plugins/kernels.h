@@ -41,7 +41,8 @@ struct DeformConv {
 
 cudaError_t launchWarp(Warp const& warp, Storage storage, cudaStream_t stream);
 
-size_t deformConvWorkspaceBytes();
+// Enough for these shapes, and for any smaller.
+size_t deformConvWorkspaceBytes(Shape in, Shape weight, bool half);
 cudaError_t launchDeformConv(DeformConv const& conv, Storage storage, void* workspace, cudaStream_t stream);
 
 }  // namespace keyhop

@@ -17,30 +17,40 @@ struct alignas(kPackBytes) Pack {
   T values[kSize];
 };
 
+template <typename T>
+__device__ __forceinline__ void storePack(T* place, Pack<T> const& pack) {
+  uint4 bits;
+  memcpy(&bits, &pack, kPackBytes);
+  *reinterpret_cast<uint4*>(place) = bits;
+}
+
 // What lies under each of four corners. Loading and blending are apart, so that work can go between.
 template <typename T>
 struct Neighbours {
   Pack<T> packs[4];
 
+  __device__ __forceinline__ void addTo(float (&sums)[Pack<T>::kSize], Corners const& corners) const {
+    for (int corner = 0; corner < 4; ++corner)
+      for (int lane = 0; lane < Pack<T>::kSize; ++lane)
+        sums[lane] += corners.weight[corner] * static_cast<float>(packs[corner].values[lane]);
+  }
+
   __device__ __forceinline__ Pack<T> blend(Corners const& corners) const {
+    float sums[Pack<T>::kSize]{};
+    addTo(sums, corners);
     Pack<T> blended;
-    for (int lane = 0; lane < Pack<T>::kSize; ++lane) {
-      float sum = 0;
-      for (int corner = 0; corner < 4; ++corner)
-        sum += corners.weight[corner] * static_cast<float>(packs[corner].values[lane]);
-      blended.values[lane] = static_cast<T>(sum);
-    }
+    for (int lane = 0; lane < Pack<T>::kSize; ++lane) blended.values[lane] = static_cast<T>(sums[lane]);
     return blended;
   }
 };
 
-// Maps of `channels` by `cells`. Channels-last, a pack is one vector load. The plugins keep indices in range
-// of int.
-template <typename T, bool kChannelsLast>
+// Maps of `channels` by `cells`. Channels-last, a pack is one vector load. The plugins keep their tensors'
+// indices in range of int.
+template <typename T, bool kChannelsLast, typename Index = int>
 struct Layout {
   int channels, cells;
 
-  __device__ __forceinline__ int at(int item, int channel, int cell) const {
+  __device__ __forceinline__ Index at(Index item, int channel, int cell) const {
     return kChannelsLast ? (item * cells + cell) * channels + channel
                          : (item * channels + channel) * cells + cell;
   }
@@ -75,12 +85,6 @@ struct Layout {
       for (int lane = 0; lane < Pack<T>::kSize; ++lane)
         if (channel + lane < channels)
           static_cast<T*>(data)[at(item, channel + lane, cell)] = pack.values[lane];
-  }
-
-  static __device__ __forceinline__ void storePack(T* place, Pack<T> const& pack) {
-    uint4 bits;
-    memcpy(&bits, &pack, kPackBytes);
-    *reinterpret_cast<uint4*>(place) = bits;
   }
 };
 

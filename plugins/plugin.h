@@ -30,8 +30,8 @@ enum class Role { kMap, kOffsets, kBias };
 
 void logError(char const* plugin, char const* problem) noexcept;
 
-inline Shape shapeOf(PluginTensorDesc const& tensor) {
-  int64_t const* sides = tensor.dims.d;
+inline Shape shapeOf(Dims const& dims) {
+  int64_t const* sides = dims.d;
   return {static_cast<int>(sides[0]), static_cast<int>(sides[1]), static_cast<int>(sides[2]),
           static_cast<int>(sides[3])};
 }
@@ -100,9 +100,9 @@ class Plugin final : public IPluginV3,
     return 0;
   }
 
-  size_t getWorkspaceSize(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*,
+  size_t getWorkspaceSize(DynamicPluginTensorDesc const* inputs, int32_t, DynamicPluginTensorDesc const*,
                           int32_t) const noexcept override {
-    return Operator::workspaceBytes();
+    return Operator::workspaceBytes(inputs);
   }
 
   int32_t onShapeChange(PluginTensorDesc const* inputs, int32_t, PluginTensorDesc const* outputs,

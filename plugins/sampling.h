@@ -15,10 +15,12 @@ namespace keyhop {
 struct Corners {
   int cell[4];
   float weight[4];
+
+  static KEYHOP_SHARED Corners outside() { return {{-1, -1, -1, -1}, {}}; }
 };
 
 KEYHOP_SHARED Corners cornersAt(float x, float y, int width, int height) {
-  Corners corners{{-1, -1, -1, -1}, {}};
+  Corners corners = Corners::outside();
   // Negated, so that NaN fails too. Past here, the conversions to int cannot overflow.
   if (!(x > -1.F && x < width && y > -1.F && y < height)) return corners;
   float const left = floorf(x), top = floorf(y);

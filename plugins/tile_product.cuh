@@ -1,116 +1,109 @@
 // One thread block's part of a matrix product, summed in FP32: on tensor cores for FP16, exactly for FP32.
 #pragma once
 
-#include <mma.h>
-
-#include "maps.cuh"
+#include "tile_feed.cuh"
 
 namespace keyhop {
 
-constexpr int kTileThreads = 256;
-// Wide, because a sample costs four loads and is then used once for each filter of the tile.
-constexpr int kTileCells = 64;
-constexpr int kTileFilters = 256;
-constexpr int kTilePacks = 4;
-
-// The two factors, in shared memory. A spare pack on each row spreads the rows over the banks.
+// Each of four warps holds a quarter, in pieces of 16 rows by 8 columns, laid out as `addProducts` has them.
 template <typename T>
-struct alignas(32) Tile {
-  static constexpr int kDepth = kTilePacks * Pack<T>::kSize;
-  static constexpr int kPitch = kDepth + Pack<T>::kSize;
-  T samples[kTileCells][kPitch];
-  T filters[kTileFilters][kPitch];
-};
+class TileProduct {
+  static constexpr int kSide = kTileSide / 2, kDown = kSide / 16, kAcross = kSide / 8;
 
-// `add` takes one tile. `finish` calls emit(cell, filter, sum) for each sum, and may overwrite the tile.
-template <typename T>
-struct TileProduct;
-
-// Each of eight warps holds 32 cells by 64 filters.
-template <>
-struct TileProduct<__half> {
-  static constexpr int kSide = 16, kDown = 2, kAcross = 4;
-  template <typename Use, typename Element, typename Order = void>
-  using Fragment = nvcuda::wmma::fragment<Use, kSide, kSide, kSide, Element, Order>;
-
-  Fragment<nvcuda::wmma::accumulator, float> sums[kDown][kAcross];
-  int const warp = threadIdx.x / 32;
-  int const firstCell = warp % 2 * kDown * kSide, firstFilter = warp / 2 * kAcross * kSide;
-
-  __device__ __forceinline__ TileProduct() {
-    for (auto& row : sums)
-      for (auto& sum : row) nvcuda::wmma::fill_fragment(sum, 0.F);
+ public:
+  // The column that a row of weights gives. This order leaves each lane eight neighbouring columns in every
+  // 32, so that it stores whole packs straight from its registers.
+  static __device__ __forceinline__ int columnOf(int row) {
+    return row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
   }
 
-  __device__ __forceinline__ void add(Tile<__half> const& tile) {
-    using namespace nvcuda::wmma;
-#pragma unroll
-    for (int depth = 0; depth < tile.kDepth; depth += kSide) {
-      Fragment<matrix_a, __half, row_major> samples[kDown];
-#pragma unroll
-      for (int down = 0; down < kDown; ++down)
-        load_matrix_sync(samples[down], &tile.samples[firstCell + down * kSide][depth], tile.kPitch);
-#pragma unroll
-      for (int across = 0; across < kAcross; ++across) {
-        Fragment<matrix_b, __half, col_major> filters;
-        load_matrix_sync(filters, &tile.filters[firstFilter + across * kSide][depth], tile.kPitch);
-#pragma unroll
-        for (int down = 0; down < kDown; ++down)
-          mma_sync(sums[down][across], samples[down], filters, sums[down][across]);
+  template <typename Feed>
+  __device__ __forceinline__ void addAll(Feed& feed) {
+    if constexpr (std::is_same_v<T, float>) {
+      for (int left = feed.tiles(); left > 0; --left) addExactly(feed.next());
+    } else {
+      // Each half of a tile is loaded while the half before it is multiplied.
+      Tile<T> const* tile = &feed.next();
+      Slice first = load(*tile, 0);
+#pragma unroll 1
+      for (int left = feed.tiles(); left > 0; --left) {
+        Slice const second = load(*tile, 2);
+        add(first);
+        tile = &feed.next();
+        first = load(*tile, 0);
+        add(second);
       }
     }
   }
 
-  // Which lane holds which sum is unspecified, so each fragment passes through shared memory.
+  // Calls emit(row, first column, pack) for each of this thread's packs of sums.
   template <typename Emit>
-  __device__ __forceinline__ void finish(Tile<__half>& tile, Emit emit) {
-    float* const square = reinterpret_cast<float*>(&tile) + warp * kSide * kSide;
+  __device__ __forceinline__ void finish(Emit emit) const {
+    __syncwarp();
 #pragma unroll
-    for (int down = 0; down < kDown; ++down)
+    for (int row = 0; row < 2 * kDown; ++row)
 #pragma unroll
-      for (int across = 0; across < kAcross; ++across) {
-        nvcuda::wmma::store_matrix_sync(square, sums[down][across], kSide, nvcuda::wmma::mem_row_major);
-        __syncwarp();
-#pragma unroll 1
-        for (int place = threadIdx.x % 32; place < kSide * kSide; place += 32)
-          emit(firstCell + down * kSide + place / kSide, firstFilter + across * kSide + place % kSide,
-               square[place]);
-        __syncwarp();
-      }
-  }
-};
-
-// Each warp holds 8 cells, and each of its lanes every 32nd filter.
-template <>
-struct TileProduct<float> {
-  static constexpr int kSide = 8;
-  float sums[kSide][kSide]{};
-  int const firstCell = threadIdx.x / 32 * kSide, firstFilter = threadIdx.x % 32;
-
-  __device__ __forceinline__ void add(Tile<float> const& tile) {
-#pragma unroll 1
-    for (int depth = 0; depth < tile.kDepth; depth += Pack<float>::kSize)
+      for (int first = 0; first < 2 * kAcross; first += Pack<T>::kSize) {
+        Pack<T> pack;
 #pragma unroll
-      for (int across = 0; across < kSide; ++across) {
-        auto const filter =
-            reinterpret_cast<Pack<float> const&>(tile.filters[firstFilter + 32 * across][depth]);
-#pragma unroll
-        for (int down = 0; down < kSide; ++down) {
-          auto const sample = reinterpret_cast<Pack<float> const&>(tile.samples[firstCell + down][depth]);
-          for (int lane = 0; lane < Pack<float>::kSize; ++lane)
-            sums[down][across] += sample.values[lane] * filter.values[lane];
-        }
+        for (int index = 0; index < Pack<T>::kSize; ++index)
+          pack.values[index] = static_cast<T>(mSums[row / 2][(first + index) / 2][row % 2 * 2 + index % 2]);
+        emit(mFirstRow + 8 * row + mLane / 4, mFirstColumn + first / 8 * 32 + mLane % 4 * 8 + first % 8,
+             pack);
       }
   }
 
-  template <typename Emit>
-  __device__ __forceinline__ void finish(Tile<float>&, Emit emit) {
+ private:
+  // Two packs deep, as matrices of 8 by 8.
+  struct Slice {
+    uint32_t features[kDown][4], weights[kAcross / 2][4];
+  };
+
+  __device__ __forceinline__ Slice load(Tile<T> const& tile, int pack) const {
+    auto const* features = &tile.packs[tile.at(mFirstRow + mLane % 16, pack + mLane / 16)];
+    auto const* weights =
+        &tile.packs[tile.at(kTileSide + mFirstColumn + mLane / 16 * 8 + mLane % 8, pack + mLane / 8 % 2)];
+    Slice slice;
 #pragma unroll
-    for (int down = 0; down < kSide; ++down)
-#pragma unroll
-      for (int across = 0; across < kSide; ++across)
-        emit(firstCell + down, firstFilter + 32 * across, sums[down][across]);
+    for (int piece = 0; piece < kDown; ++piece) {
+      loadMatrices(slice.features[piece], features + 16 * piece * kTilePacks);
+      loadMatrices(slice.weights[piece], weights + 16 * piece * kTilePacks);
+    }
+    return slice;
   }
+
+  __device__ __forceinline__ void add(Slice const& slice) {
+#pragma unroll
+    for (int across = 0; across < kAcross; ++across)
+#pragma unroll
+      for (int down = 0; down < kDown; ++down)
+        addProducts(mSums[down][across], slice.features[down], &slice.weights[across / 2][across % 2 * 2]);
+  }
+
+  __device__ __forceinline__ void addExactly(Tile<T> const& tile) {
+#pragma unroll 1
+    for (int pack = 0; pack < kTilePacks; ++pack) {
+      Pack<T> features[2 * kDown];
+#pragma unroll
+      for (int row = 0; row < 2 * kDown; ++row)
+        features[row] = tile.packs[tile.at(mFirstRow + mLane / 4, pack) + 8 * row * kTilePacks];
+#pragma unroll
+      for (int column = 0; column < 2 * kAcross; ++column) {
+        int const first = tile.at(kTileSide + mFirstColumn + mLane % 4 * 2 + column % 2, pack);
+        Pack<T> const weights = tile.packs[first + column / 2 * 8 * kTilePacks];
+#pragma unroll
+        for (int index = 0; index < Pack<T>::kSize; ++index)
+#pragma unroll
+          for (int row = 0; row < 2 * kDown; ++row)
+            mSums[row / 2][column / 2][row % 2 * 2 + column % 2] +=
+                features[row].values[index] * weights.values[index];
+      }
+    }
+  }
+
+  float mSums[kDown][kAcross][4]{};
+  int const mLane = threadIdx.x % 32;
+  int const mFirstRow = threadIdx.x / 32 % 2 * kSide, mFirstColumn = threadIdx.x / 64 * kSide;
 };
 
 }  // namespace keyhop

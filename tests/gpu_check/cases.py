@@ -72,7 +72,11 @@ def awkward_cases(device):
         for last, channels in ((True, 40), (False, 11)):
             cases = {
                 "warp": warp_case((3, channels, 7, 9), dtype, device, wild=True),
-                "split taps": deform_case((2, channels, 5, 7), 24, dtype, device, wild=True),
+                "ragged tiles": deform_case((2, channels, 9, 8), 24, dtype, device, wild=True),
+                "many channels": deform_case((1, channels + 128, 3, 4), 8, dtype, device),
+                "many taps": deform_case(
+                    (1, channels, 5, 4), 8 if last else 5, dtype, device, kernel=(4, 5), padding=2
+                ),
                 "many filters": deform_case(
                     (1, channels, 4, 3), 264, dtype, device, kernel=(1, 1), padding=0
                 ),

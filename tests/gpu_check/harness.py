@@ -73,7 +73,7 @@ class Call:
         if size < 0:
             raise Refused("The plugin refuses these tensors")
         # NaN everywhere, so that what is never written, or read too soon, shows.
-        self._workspace = torch.full([size // 4], torch.nan, device=first.device)
+        self.workspace = torch.full([size // 4], torch.nan, device=first.device)
         self.outputs = [
             _laid_out(first.new_full(each.sides[: each.rank], torch.nan), 0 in last)
             for each in self._descriptions[count:]
@@ -83,8 +83,8 @@ class Call:
         )
 
     def __call__(self):
-        stream = torch.cuda.current_stream().cuda_stream if self._workspace.is_cuda else None
-        places = c_void_p(self._workspace.data_ptr()), c_void_p(stream)
+        stream = torch.cuda.current_stream().cuda_stream if self.workspace.is_cuda else None
+        places = c_void_p(self.workspace.data_ptr()), c_void_p(stream)
         if self._library.enqueuePlugin(
             self._plugin, self._descriptions, len(self.inputs), self._data, *places
         ):

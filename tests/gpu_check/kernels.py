@@ -6,18 +6,24 @@ from importlib.util import find_spec
 
 import torch
 from torch.nn import functional
+from torch.profiler import ProfilerActivity, profile
 
 from gpu_check.cases import TOLERANCES, awkward_cases, deform_case, warp_case
 from keyhop.operator_names import WARP
 
 LAUNCHES = 20
+DEFORM_SHAPES = [
+    *[(6, 256, 15, 20), (6, 256, 14, 25)],  # Accurate mode.
+    *[(2, 1024, 38, 63), (2, 2048, 38, 63)],  # The paper's preset.
+    *[(1, 256, 15, 20), (1, 1024, 30, 40), (1, 2048, 38, 63)],
+]
 
 
 def keyhop_cases(dtype):
-    """The memory at 800x448, for one stream and for 16, and DeformAlign's range of shapes."""
+    """The memory at 800x448, for one stream and for 16, and DeformAlign's shapes."""
     for batch in (1, 16):
         yield warp_case((batch, 16, 28, 50), dtype, "cuda")
-    for shape in ((1, 256, 15, 20), (6, 256, 15, 20), (1, 1024, 30, 40), (1, 2048, 38, 63)):
+    for shape in DEFORM_SHAPES:
         yield deform_case(shape, shape[1], dtype, "cuda")
 
 
@@ -31,20 +37,20 @@ def check_captured(harness):
     """A captured launch must read its inputs when it is replayed, not when it was recorded."""
     for case in (case for dtype in TOLERANCES for case in keyhop_cases(dtype)):
         call = case.bind(harness, channels_last=True)
-        graph = _captured(call, 1)
+        graph, _ = _captured(call, 1)
         case.inputs = [tensor.neg_() for tensor in call.inputs]
         graph.replay()
         case.check(call.outputs)
+        replayed = [output.clone() for output in call.outputs]
+        assert all(map(torch.equal, call(), replayed)), "Two runs differ."
         print("  right when replayed:", _name(case))
 
 
 def time_kernels(harness):
     rows = []
     for case in keyhop_cases(torch.float16):
-        ours = _microseconds(case.bind(harness, channels_last=True))
-        name, theirs = min(
-            ((name, _microseconds(call)) for name, call in _peers(case)), key=lambda peer: peer[1]
-        )
+        ours = _replay_microseconds(case.bind(harness, channels_last=True))
+        theirs, name = min(_time_peer(name, call) for name, call in _peers(case))
         rows.append(
             {
                 "kernel": _name(case),
@@ -87,13 +93,39 @@ def _captured(call, launches):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(launches):
+            result = call()
+    return graph, result
+
+
+def _time_peer(name, call):
+    if _survives_capture(call):
+        return _replay_microseconds(call), name
+    return _kernel_microseconds(call), f"{name}, its kernels alone"
+
+
+def _survives_capture(call):
+    """torchvision samples on the default stream, so a graph holds only its product, and replays wrongly."""
+    graph, replayed = _captured(call, 1)
+    torch.cuda.synchronize()
+    call.args[0].neg_()
+    graph.replay()
+    return torch.allclose(replayed, call(), atol=0.02)
+
+
+def _kernel_microseconds(call):
+    """Charges nothing for launches or the gaps between kernels, which even a graph has."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiled:
+        for _ in range(LAUNCHES):
             call()
-    return graph
+        torch.cuda.synchronize()
+    total = sum(event.self_device_time_total for event in profiled.key_averages())
+    assert total, "PyTorch's profiler sees no kernels on this GPU."
+    return total / LAUNCHES
 
 
-def _microseconds(call):
+def _replay_microseconds(call):
     """Inside a CUDA graph, so that neither side is charged for Python."""
-    graph, times = _captured(call, LAUNCHES), []
+    (graph, _), times = _captured(call, LAUNCHES), []
     for _ in range(9):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()

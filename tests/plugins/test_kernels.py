@@ -66,12 +66,16 @@ def test_wild_offsets_and_ragged_tiles(emulated_plugins, case, last):
     case.check(case.bind(emulated_plugins, last)())
 
 
-@pytest.mark.parametrize(
-    "shape", [(1, 256, 15, 20), (1, 8, 97, 96)], ids=["DeformAlign's smallest", "too large to split"]
-)
-def test_larger_maps(emulated_plugins, shape):
-    case = deform_case(shape, shape[1], torch.float16)
+def test_deform_aligns_smallest_map(emulated_plugins):
+    case = deform_case((1, 256, 15, 20), 256, torch.float16)
     case.check(case.bind(emulated_plugins, True)())
+
+
+def test_a_large_batch_goes_in_passes_through_a_bounded_workspace(emulated_plugins):
+    case = deform_case((3, 4, 36, 36), 256, torch.float32, stride=4)
+    call = case.bind(emulated_plugins, True)
+    case.check(call())
+    assert call.workspace.nbytes == 32 << 20
 
 
 def test_a_nan_in_the_map_does_not_reach_samples_outside_it(emulated_plugins):
@@ -102,6 +106,7 @@ def test_what_does_not_fit_is_refused(emulated_plugins):
         (case.fields, [features, offsets[:, :16], weight, bias], ()),
         (case.fields, [features, offsets, weight[:, :8], bias], ()),
         (case.fields, [features, offsets, weight, bias[:4]], ()),
+        ({"padding": 2}, [features[:, :, :0], offsets.new_zeros(1, 18, 2, 7), weight, bias], ()),
     ]:
         with pytest.raises(Refused):
             emulated_plugins.bind(case.plugin, fields, inputs, last)

@@ -75,6 +75,8 @@ inline void runBlock(unsigned size) {
 
 }  // namespace emulation
 
+#include <emulated_instructions.h>
+
 inline void __syncthreads() { swapcontext(&emulation::threads[threadIdx.x].context, &emulation::scheduler); }
 inline void __syncwarp() { __syncthreads(); }
 
