@@ -58,34 +58,60 @@ def check_backend(place, sizes=SIZES, **smaller):
     return results
 
 
-def time_modes(backend, size=SIZES[0], streams=STREAMS, repeats=30):
-    """Frames a second over all streams. Uploads and fetches count. Decoding and motion do not."""
-    # What the runtime sends on each call. The rest is already on the device.
-    sent = {"image", "glance", "coverage", "field", "residual", "proposals", "expected"}
-    fetched = {"boxes", "scores", "labels", "novelty", "presence", "error"}
+def time_modes(backend, size=SIZES[0], streams=STREAMS, repeats=50):
+    """Frames a second over all streams. Uploads and fetches count. Decoding and motion do not.
 
-    def seconds(graph):
-        arrays = {
-            name: each.numpy()
-            for name, each in example_inputs(graph, size, batch=streams, slots=SLOTS[-1]).items()
-        }
-        inputs = {name: array if name in sent else backend.upload(array) for name, array in arrays.items()}
+    The calls are those of `keyhop.runtime`, which steps one stream at a time, with a batch in each.
+    """
+
+    def arrays(graph):
+        inputs = example_inputs(graph, size, batch=streams, slots=SLOTS[-1])
+        return {name: each.numpy() for name, each in inputs.items()}
+
+    picture, key, described, moved, proposed = map(
+        arrays, ["detector", "remember", "describe", "advance", "refine"]
+    )
+    state, fixed = {}, {}
+
+    def detect():
+        return backend.run("detector", **picture).values()
+
+    def start():
+        outputs = backend.run("remember", **key)
+        state.update(cell=outputs["memory"], hidden=outputs["memory"])
+        sent = {name: backend.upload(described[name]) for name in ("size", "mask", "boxes")}
+        fixed.update(backend.run("describe", atlas=outputs["atlas"], **sent))
+        fixed.update(size=sent["size"], mask=sent["mask"], key_boxes=sent["boxes"])
+        return []
+
+    def step():
+        field = backend.upload(moved["field"])
+        now = backend.run("advance", glance=moved["glance"], field=field, residual=moved["residual"], **state)
+        sent = {name: proposed[name] for name in ("proposals", "expected")}
+        refined = backend.run(
+            "refine", atlas=now["atlas"], cell=now["next_cell"], field=field, **sent, **fixed
+        )
+        return [*refined.values(), now["novelty"]]
+
+    def seconds(work):
         times = []
         for _ in range(repeats + 1):
             started = time.perf_counter()
-            outputs = backend.run(graph, **inputs)
-            for name in fetched & outputs.keys():
-                backend.fetch(outputs[name])
+            for result in work():
+                backend.fetch(result)
             backend.wait()
             times.append(time.perf_counter() - started)
         return float(np.median(times[1:]))
 
-    detector, start = seconds("detector"), seconds("remember") + seconds("describe")
-    step = seconds("advance") + seconds("refine")
-    costs = {"frame": detector}
+    stages = {work.__name__: seconds(work) for work in (detect, start, step)}
+    costs = {"frame": stages["detect"]}
     for (mode, share), passes in zip(KEY_SHARES.items(), (2, 1), strict=True):
-        costs[mode] = share * (detector + passes * start) + (1 + (passes - 1) * (1 - share)) * step
+        on_key_frames = stages["detect"] + passes * stages["start"]
+        costs[mode] = share * on_key_frames + (1 + (passes - 1) * (1 - share)) * stages["step"]
     return {
-        mode: {"frames_per_second": streams / cost, "speedup": detector / cost}
-        for mode, cost in costs.items()
+        "batch_ms": {name: 1000 * cost for name, cost in stages.items()},
+        **{
+            mode: {"frames_per_second": streams / cost, "speedup": costs["frame"] / cost}
+            for mode, cost in costs.items()
+        },
     }

@@ -55,9 +55,10 @@ class TorchBackend:
 
     def upload(self, array: np.ndarray) -> Tensor:
         # PyTorch keeps pinned memory in a pool, and holds each piece until its copy is done.
-        dtype = getattr(torch, array.dtype.name)
-        staged = torch.empty(array.shape, dtype=dtype, pin_memory=self._place.type == "cuda")
-        np.copyto(staged.numpy(), array)
+        values = torch.from_numpy(np.require(array, requirements="W").ravel())
+        staged = torch.empty(array.shape, dtype=values.dtype, pin_memory=self._place.type == "cuda")
+        # PyTorch copies on every core. On one, a batch of pictures takes longer than the light graphs do.
+        staged.view(-1).copy_(values)
         return staged.to(self._place, non_blocking=True)
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
