@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from keyhop.errors import KeyhopError, require_extra
+from keyhop.options import Precision
 from keyhop.preset_config import PRESETS, PresetConfig, read_config
 from keyhop.tables import markdown
 
@@ -35,7 +36,7 @@ def run(parsed: argparse.Namespace) -> int:
     with VideoReader(parsed.videos[0], warn=False) as reader:
         frames = list(islice(reader, 2))
     place = "cuda" if torch.cuda.is_available() else "cpu"
-    precision = parsed.precision or ("fp16" if place == "cuda" else "fp32")
+    precision: Precision = parsed.precision or ("fp16" if place == "cuda" else "fp32")
     rows = []
     for name, config in configs.items():
         size = frames[0].view.closest_shape(input_sizes(parsed.size) if parsed.size else preset_sizes(config))
