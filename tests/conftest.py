@@ -109,7 +109,7 @@ def coarse_bundle(pipeline, made_once):
         manifest.preprocessing.sizes = list(input_sizes(320))
         reference = reference_inputs()
         for size in manifest.preprocessing.sizes:
-            reference |= replay(pipeline.backend, manifest.slots, size, reference)
+            reference |= replay(pipeline.backend, manifest.layout, size, reference)
         np.savez(folder / REFERENCE_NAME, **reference)
         Bundle.seal(folder, manifest)
 
