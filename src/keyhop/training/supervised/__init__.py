@@ -1,0 +1,1 @@
+"""`keyhop train`: the papers' presets, on labelled video."""
