@@ -13,7 +13,14 @@ from footage import encode, pan, run_keyhop
 from gpu_tools import ROOT
 from keyhop.backends import open_backend
 from keyhop.backends.tensorrt.machine import this_machine
-from keyhop.backends.tensorrt.store import Label, archives, save_engines
+from keyhop.backends.tensorrt.store import (
+    FIRST_PLUGINS,
+    Label,
+    archives,
+    find_engines,
+    load_engines,
+    save_engines,
+)
 from keyhop.bundle import Bundle
 from keyhop.cli import main
 from keyhop.export.reference import reference_inputs, replay
@@ -181,3 +188,10 @@ def test_building_and_running_import_neither_torch_nor_onnx_runtime():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "keyhop.backends.tensorrt.backend" in modules and not {"torch", "onnxruntime"} & set(modules)
+
+
+def test_engines_built_with_the_first_plugins_still_load(simulated_gpu, small_bundle, tmp_path):
+    bundle = Bundle.open(shutil.copytree(small_bundle.folder, tmp_path / "bundle"))
+    label = Label.of(bundle, "fp16", this_machine().model_copy(update={"plugins": FIRST_PLUGINS}))
+    save_engines(bundle, label, engines := dict.fromkeys(bundle.manifest.graphs, b"engine"))
+    assert load_engines(bundle, find_engines(bundle, this_machine(), None)) == engines

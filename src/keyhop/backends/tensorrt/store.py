@@ -4,6 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +17,8 @@ from keyhop.files import fingerprint, replacing
 from keyhop.options import Precision
 
 LABEL_NAME = "label.json"
+FIRST_PLUGINS = "905b2bab79dc67ab2d3f655b6f04507186d0fe0f02b2f9f4cf9e3e6127e4e049"
+"""Engines built with these hold only the warp, whose fields and formats are still the same, so they load."""
 
 
 class Label(BaseModel, frozen=True):
@@ -56,7 +59,8 @@ def save_engines(bundle: Bundle, label: Label, engines: Mapping[str, bytes]) -> 
 def find_engines(bundle: Bundle, machine: Machine, precision: Precision | None) -> Label:
     """With no `precision`, the lowest that was built."""
     choices = [precision] if precision else reversed(get_args(Precision))
-    for label in (Label.of(bundle, each, machine) for each in choices):
+    machines = [machine, machine.model_copy(update={"plugins": FIRST_PLUGINS})]
+    for label in (Label.of(bundle, *each) for each in product(choices, machines)):
         if label.path_in(bundle).exists():
             return label
     build = f"Run: keyhop build {bundle.folder}" + (f" --precision {precision}" if precision else "")
