@@ -19,7 +19,7 @@ from keyhop.pipeline import find_bundle
 pytest_plugins = ["gpu_tools.fixtures"]
 
 ROOT = Path(__file__).parents[1]
-# Kept between runs, because exporting the detector takes a minute.
+# Kept between runs, because exporting takes minutes.
 os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 
 settings.register_profile("keyhop", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -28,6 +28,7 @@ settings.load_profile("keyhop")
 # Of the files that need a bundle, these start first, so that no worker is left alone with one at the end.
 SLOW = (
     "tests/backends/test_contract.py",
+    "tests/presets/",
     "tests/cli/",
     "tests/training/",
     "tests/export/",

@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 MANIFEST_NAME = "manifest.json"
 REFERENCE_NAME = "reference.npz"
 WEIGHTS_NAME = "mmnet.safetensors"
+TSFA_WEIGHTS_NAME = "tsfa.safetensors"
 ENGINES_NAME = "engines"
 OPSET = 19
 REMEDY = "Copy the bundle again, or make a new one with keyhop export."
@@ -65,9 +66,9 @@ class Manifest(BaseModel):
         return Layout(self.slots, self.architecture, self.modes, self.sampling)
 
 
-def least_format(architecture: Architecture) -> int:
-    """A keyhop that knows only format 1 would take any bundle for DETR's."""
-    return 1 if architecture == "detr" else 2
+def least_format(layout: Layout) -> int:
+    """A keyhop that knows only format 1 would take any bundle for DETR's with fast mode alone."""
+    return 1 if layout.architecture == "detr" and "accurate" not in layout.modes else 2
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ class Bundle:
         """With none asked for, the bundle's first."""
         modes = self.manifest.modes
         if mode and mode not in modes:
-            remedy = ", or export it again" if self.manifest.architecture == "detr" else ""
+            refit = ", or export it again: a DETR of your own first needs keyhop fit --mode accurate"
+            remedy = refit if self.manifest.architecture == "detr" else ""
             raise KeyhopError(f"This model has no {mode} mode. Choose {' or '.join(modes)}{remedy}.")
         return mode or modes[0]
 

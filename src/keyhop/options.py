@@ -1,5 +1,7 @@
 """The choices that the command and the Python API share, with their defaults. Quick to import."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -12,13 +14,18 @@ BackendName = Literal["auto", "cpu", "cuda", "tensorrt", "torch"]
 Precision = Literal["fp32", "fp16", "int8"]
 Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""
+Weights = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+"""A file for fast mode, one for accurate mode, or both."""
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_MIN_SCORE = 0.5
 DEFAULT_SIZE = 640
 SIZE_LIMITS = (128, 2048)
 LEAST_FIT_FRAMES = 20
+DEFAULT_REACH = 3
+MOST_REACH = 6
 SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "mmnet.safetensors"
+SHIPPED_TSFA_WEIGHTS = SHIPPED_WEIGHTS.with_name("tsfa.safetensors")
 
 
 @dataclass(frozen=True)
@@ -45,13 +52,16 @@ class FitOptions:
     frames: int = 480
     """The most frames of each video that the detector is run on."""
     seed: int = 0
-    start: Path | None = SHIPPED_WEIGHTS
-    """The weights to start from, or None for an untrained network."""
+    from_scratch: bool = False
+    reach: int | None = None
+    """TSFA's K. By default, that of the starting weights."""
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("frames", LEAST_FIT_FRAMES), ("seed", 0)):
             if (value := getattr(self, name)) < least:
                 raise KeyhopError(f"--{name} is {value}. Give {least} or more.")
+        if self.reach is not None and not 1 <= self.reach <= MOST_REACH:
+            raise KeyhopError(f"--reach is {self.reach}. Give a number from 1 to {MOST_REACH}.")
 
 
 def require_choice(name: str, value: str, choices: object) -> None:

@@ -12,7 +12,16 @@ from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
 from keyhop.export.cache import cached_bundle
 from keyhop.export.recipe import Recipe
-from keyhop.options import DEFAULT_MIN_SCORE, BackendName, Mode, Part, Precision, RunOptions, require_choice
+from keyhop.options import (
+    DEFAULT_MIN_SCORE,
+    BackendName,
+    Mode,
+    Part,
+    Precision,
+    RunOptions,
+    Weights,
+    require_choice,
+)
 from keyhop.results import FrameResult
 from keyhop.runtime.modes import make_stream
 from keyhop.runtime.report import Reporter
@@ -37,7 +46,7 @@ class Pipeline:
         *,
         bundle: PathLike | None = None,
         size: int | str | None = None,
-        weights: PathLike | None = None,
+        weights: Weights | None = None,
         backend: BackendName = "auto",
         precision: Precision | None = None,
     ) -> None:
@@ -87,7 +96,7 @@ def find_bundle(
     folder: PathLike | None,
     model: str | None,
     size: int | str | None,
-    weights: PathLike | None,
+    weights: Weights | None,
     without: Part | None = None,
 ) -> Bundle:
     if folder is None:
@@ -111,15 +120,15 @@ def detect(
     model: str | None = None,
     bundle: PathLike | None = None,
     size: int | str | None = None,
-    weights: PathLike | None = None,
+    weights: Weights | None = None,
     backend: BackendName = "auto",
     precision: Precision | None = None,
 ) -> Results:
     """Detect objects in every frame of a video file, and yield one result a frame in display order.
 
     `mode` is "fast" (the detector on key frames only), "accurate" (helped by nearby frames) or "frame"
-    (alone on each). The default is fast mode, where the model has one. In fast mode, `lookahead`
-    lets results wait for the next key frame, and `interval` fixes the spacing of key frames.
+    (alone on each). The default is fast mode, where the model has one. `lookahead` lets results
+    wait for later frames, and `interval` fixes the spacing of fast mode's key frames.
     `images` adds each frame's pixels to its result. The rest choose the model, as in `Pipeline`,
     which is the way to load it once for several videos. Bad input raises `KeyhopError`.
     """

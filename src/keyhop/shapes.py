@@ -5,8 +5,9 @@ from fractions import Fraction
 from keyhop.video.geometry import Size
 
 Shape = list[int | str]
-"""Each axis is a number, "batch", "slots", or a side of the detector's input such as "height*1/16"."""
-AXIS_PATTERN = r"^(batch|slots|(height|width)\*[1-9]\d{0,3}/[1-9]\d{0,3})$"
+"""Each axis is a number, "batch", "slots", or a multiple of the slots or of a side of the detector's input,
+such as "height*1/16"."""
+AXIS_PATTERN = r"^(batch|slots|(slots|height|width)\*[1-9]\d{0,3}/[1-9]\d{0,3})$"
 
 
 def picture_axes(stride: int) -> Shape:

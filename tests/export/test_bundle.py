@@ -27,7 +27,7 @@ from keyhop.video.geometry import Size
 
 def test_the_detector_graph_agrees_with_transformers(small_detr):
     image = torch.from_numpy(np.stack(pan(2, (40, 40))))
-    boxes, scores, _ = load_detr(str(small_detr))(image)
+    boxes, scores, *_ = load_detr(str(small_detr))(image)
     pixels = ((image / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)).permute(0, 3, 1, 2)
     expected = DetrForObjectDetection.from_pretrained(small_detr).eval()(pixels)
     torch.testing.assert_close(scores, expected.logits.softmax(-1)[..., :-1].amax(-1))
@@ -82,9 +82,11 @@ def test_an_ablated_graph_exports_and_differs_from_the_whole(without, graph, tmp
 def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(
     small_detr, small_bundle, tmp_path, monkeypatch
 ):
-    # The detector that the small bundle's build kept is not exported again.
-    kept = f"detectors/{Recipe.of(str(small_detr)).detector_key}"
-    shutil.copytree(cache_folder() / kept, tmp_path / "cache" / kept)
+    # The graphs that the small bundle's build kept are not exported again.
+    recipe = Recipe.of(str(small_detr))
+    for key in (recipe.detector_key, recipe.mmnet_key):
+        for kept in (cache_folder() / "graphs").glob(f"[!.]*-{key}"):
+            shutil.copytree(kept, tmp_path / "cache" / "graphs" / kept.name)
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     bundles = tmp_path / "cache" / "bundles"
     export = [*KEYHOP, "export", "--model", small_detr, "--size", "256x192"]

@@ -20,7 +20,7 @@ def test_the_real_builder_builds_every_graph_in_each_precision(request, tmp_path
     script = Path(__file__).with_name("build_on_rtx.py")
     report = json.loads(run_beside("rtx", script, bundle.folder, tmp_path / "deform.onnx").splitlines()[-1])
     sizes = report["sizes"]
-    assert len(sizes) == 17 and min(sizes.values()) > 1000
+    assert len(sizes) == 26 and min(sizes.values()) > 1000
     assert sizes["detector int8"] < sizes["detector fp16"] < 0.6 * sizes["detector fp32"]
     assert (
         "could not parse" in report["without the plugin"]

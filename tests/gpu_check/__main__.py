@@ -55,7 +55,16 @@ def time_modes():
     require("transformers", "cv2", "scipy")
     from gpu_check import modes
 
-    return modes.time_modes(modes.random_backend("cuda", "fp16"))
+    sources = modes.random_sources()
+    backend = modes.TorchBackend(sources, "cuda", "fp16")
+    return {**modes.time_modes(backend), "accurate": modes.time_accurate(backend, sources)}
+
+
+def time_presets():
+    require("timm", "torchvision", "cv2", "scipy")
+    from gpu_check import presets
+
+    return presets.time_presets()
 
 
 def check_engines():
@@ -78,6 +87,7 @@ def main():
         "kernel-speed": lambda: kernels.time_kernels(harness),
         "backend": check_backend,
         "mode-speed": time_modes,
+        "presets": time_presets,
         "engines": check_engines,
     }
     results, failed = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}, []

@@ -1,5 +1,6 @@
 """The PyTorch backend on seeded random weights: against its own FP32 on the CPU, and the modes' speeds."""
 
+import tempfile
 import time
 
 import numpy as np
@@ -10,13 +11,19 @@ from keyhop.backends.batched import Batched
 from keyhop.backends.pytorch import TorchBackend
 from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
 from keyhop.layout import Layout
-from keyhop.models.detr import Detr
+from keyhop.models.detr import load_detr
 from keyhop.models.mmnet import untrained_mmnet
 from keyhop.models.sources import detector_source, example_inputs, temporal_sources
+from keyhop.models.tsfa import untrained_tsfa
+from keyhop.models.tsfa_graphs import accurate_sources
+from keyhop.options import DEFAULT_REACH
+from keyhop.runtime.strides import Sampling
 from keyhop.video.geometry import Size
 
 SIZES = [Size(800, 448), Size(640, 480)]
 SLOTS = [4, 8]
+LAYOUT = Layout(SLOTS, sampling=Sampling(DEFAULT_REACH, 1, (), (1,)))
+BUFFERED = ("features", "queries", "earlier", "later", "proposal")
 STREAMS = 16
 KEY_SHARES = {"fast": 0.106, "fast --no-lookahead": 0.115}
 """As measured on the labelled clips, in docs/figures.md."""
@@ -35,27 +42,68 @@ def random_detr(**smaller):
     return network.eval()
 
 
-def random_backend(place, precision, **smaller):
+def random_tsfa(detr):
+    network = untrained_tsfa(detr.identity, detr.channels, DEFAULT_REACH, 0)
+    # Untrained, its offsets and votes are all zero, which would hide their faults.
+    for parameter in network.parameters():
+        if not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.01)
+    return network
+
+
+def random_sources(**smaller):
+    """The detector goes through a folder, so that it is set up as a user's is."""
+    with tempfile.TemporaryDirectory() as folder:
+        random_detr(**smaller).save_pretrained(folder)
+        detr = load_detr(folder)
     network = untrained_mmnet(0)
-    detr = Detr(random_detr(**smaller))
     # An untrained head outputs nothing but its bias.
     torch.nn.init.normal_(network.head.output.weight, std=0.02)
-    return TorchBackend([detector_source(detr), *temporal_sources(network)], place, precision)
+    return [detector_source(detr), *temporal_sources(network), *accurate_sources(detr, random_tsfa(detr))]
 
 
 def check_backend(place, sizes=SIZES, **smaller):
-    reference = reference_inputs()
-    exact = random_backend("cpu", "fp32", **smaller)
+    sources, reference = random_sources(**smaller), reference_inputs()
     for size in sizes:
-        reference |= replay(exact, Layout(SLOTS), size, reference)
+        reference |= replay(TorchBackend(sources), LAYOUT, size, reference)
     results = {}
     for precision in ("fp32", "fp16"):
         # The first size comes again, as a captured graph must outlive work at other sizes.
-        backend = Batched(random_backend(place, precision, **smaller), 2)
-        results[precision] = strays(backend, Layout(SLOTS), [*sizes, sizes[0]], reference)
+        backend = Batched(TorchBackend(sources, place, precision), 2)
+        results[precision] = strays(backend, LAYOUT, [*sizes, sizes[0]], reference)
         excess = first_excess(results[precision], TOLERANCES[precision])
         assert not excess, f"{precision}: {excess}"
     return results
+
+
+def time_accurate(backend, sources, size=SIZES[0], streams=STREAMS, repeats=50):
+    """Each graph's time for a batch, with the buffer on the device, and their sum over the detector's."""
+    stages = {}
+    for source in (each for each in sources if each.name in ("detector", "stride", "fuse", "relate")):
+        inputs = source.example_inputs(size, batch=streams, slots=SLOTS[0])
+        held = {
+            name: backend.upload(each.numpy()) if name.startswith(BUFFERED) else each.numpy()
+            for name, each in inputs.items()
+        }
+
+        def work(source=source, held=held):
+            outputs = backend.run(source.name, **held)
+            fetched = [name for name in outputs if name not in BUFFERED and source.name != "fuse"]
+            return [outputs[name] for name in fetched]
+
+        stages[source.name] = 1000 * _seconds(backend, work, repeats)
+    return {"batch_ms": stages, "cost": sum(stages.values()) / stages["detector"]}
+
+
+def _seconds(backend, work, repeats):
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        for result in work():
+            backend.fetch(result)
+        backend.wait()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times[1:]))
 
 
 def time_modes(backend, size=SIZES[0], streams=STREAMS, repeats=50):
@@ -74,7 +122,8 @@ def time_modes(backend, size=SIZES[0], streams=STREAMS, repeats=50):
     state, fixed = {}, {}
 
     def detect():
-        return backend.run("detector", **picture).values()
+        outputs = backend.run("detector", **picture)
+        return [outputs[name] for name in ("boxes", "scores", "labels")]
 
     def start():
         outputs = backend.run("remember", **key)
@@ -93,17 +142,7 @@ def time_modes(backend, size=SIZES[0], streams=STREAMS, repeats=50):
         )
         return [*refined.values(), now["novelty"]]
 
-    def seconds(work):
-        times = []
-        for _ in range(repeats + 1):
-            started = time.perf_counter()
-            for result in work():
-                backend.fetch(result)
-            backend.wait()
-            times.append(time.perf_counter() - started)
-        return float(np.median(times[1:]))
-
-    stages = {work.__name__: seconds(work) for work in (detect, start, step)}
+    stages = {work.__name__: _seconds(backend, work, repeats) for work in (detect, start, step)}
     costs = {"frame": stages["detect"]}
     for (mode, share), passes in zip(KEY_SHARES.items(), (2, 1), strict=True):
         on_key_frames = stages["detect"] + passes * stages["start"]

@@ -21,7 +21,9 @@ backbone = ResNetConfig(embedding_size=8, hidden_sizes=[32] * 4, depths=[1] * 4)
 small = {"backbone_config": backbone, "d_model": 32, "encoder_layers": 1, "decoder_layers": 1}
 size = modes.Size(192, 128)
 print(modes.check_backend("cpu", [size], **small))
-print(modes.time_modes(modes.random_backend("cpu", "fp32", **small), size, streams=2, repeats=1))
+sources = modes.random_sources(**small)
+print(modes.time_modes(modes.TorchBackend(sources), size, streams=2, repeats=1))
+print(modes.time_accurate(modes.TorchBackend(sources), sources, size, streams=2, repeats=1))
 """
 
 
@@ -31,7 +33,7 @@ def test_the_modes_run_with_no_decoder_and_no_inference_engine():
         [sys.executable, "-c", ON_A_BARE_MACHINE], env=environment, capture_output=True, text=True
     )
     assert finished.returncode == 0, finished.stderr[-3000:]
-    assert "'fast --no-lookahead': {'frames_per_second'" in finished.stdout
+    assert "'fast --no-lookahead': {'frames_per_second'" in finished.stdout and "'cost'" in finished.stdout
 
 
 def test_the_engines_step_runs_on_the_simulated_gpu(simulated_gpu, small_detr, small_bundle, monkeypatch):

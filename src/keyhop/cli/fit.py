@@ -1,4 +1,4 @@
-"""Train MMNet on unlabelled video, against the detector's own output. Run it again to resume."""
+"""Train a mode on unlabelled video, against the detector's own output. Run it again to resume."""
 
 import argparse
 import logging
@@ -7,22 +7,23 @@ from pathlib import Path
 from keyhop.cli.model_arguments import add_model_arguments, model_choice
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import refuse_overwriting, require_writable
-from keyhop.options import SHIPPED_WEIGHTS, FitOptions
+from keyhop.options import DEFAULT_REACH, SHIPPED_TSFA_WEIGHTS, FitOptions
 
 log = logging.getLogger(__name__)
+
+FOR_DETR_ONLY = "A preset learns from labels. Use keyhop train."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("videos", nargs="+", type=Path, metavar="VIDEO")
     add(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("mmnet.safetensors"),
-        metavar="FILE",
-        help="default %(default)s",
+        "--mode",
+        choices=("fast", "accurate"),
+        default="fast",
+        help="whose network: MMNet's (default) or TSFA's",
     )
+    add("-o", "--output", type=Path, metavar="FILE", help="default mmnet.safetensors or tsfa.safetensors")
     add("--steps", type=int, default=FitOptions.steps, metavar="N", help="default %(default)s")
     add(
         "--frames",
@@ -32,31 +33,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the most to use of each video (default %(default)s)",
     )
     add("--from-scratch", action="store_true", help="start untrained, not from --weights or the shipped ones")
+    add(
+        "--reach", type=int, metavar="K", help=f"TSFA's support frames on each side (default {DEFAULT_REACH})"
+    )
     add("--seed", type=int, default=FitOptions.seed, metavar="N")
     add_model_arguments(parser)
 
 
 def run(parsed: argparse.Namespace) -> int:
     require_extra("export", "keyhop fit", "torch", "safetensors")
-    from keyhop.pipeline import Pipeline
+    from keyhop.export.recipe import Recipe
     from keyhop.video.reader import probe
 
-    start = None if parsed.from_scratch else parsed.weights or SHIPPED_WEIGHTS
-    options = FitOptions(parsed.steps, parsed.frames, parsed.seed, start)
-    refuse_overwriting([*parsed.videos, *filter(None, [start])], [parsed.output])
-    if parsed.output.suffix != ".safetensors":
-        raise KeyhopError(f"Weights cannot be written to {parsed.output}. Name a .safetensors file.")
+    options = FitOptions(parsed.steps, parsed.frames, parsed.seed, parsed.from_scratch, parsed.reach)
+    recipe, accurate = Recipe.of(parsed.model, parsed.size, parsed.weights), parsed.mode == "accurate"
+    if recipe.preset:
+        raise KeyhopError(FOR_DETR_ONLY)
+    if accurate and (parsed.bundle or parsed.precision or parsed.backend != "auto"):
+        raise KeyhopError(
+            "Accurate mode trains through the detector in PyTorch. Choose it with --model alone."
+        )
+    if parsed.reach and not accurate:
+        raise KeyhopError("--reach belongs to accurate mode. Add --mode accurate.")
+    output = parsed.output or Path("tsfa.safetensors" if accurate else "mmnet.safetensors")
+    start = (recipe.tsfa_weights or SHIPPED_TSFA_WEIGHTS) if accurate else recipe.weights
+    refuse_overwriting(
+        [*parsed.videos, *([] if options.from_scratch else [start, *(parsed.weights or [])])], [output]
+    )
+    if output.suffix != ".safetensors":
+        raise KeyhopError(f"Weights cannot be written to {output}. Name a .safetensors file.")
     for video in parsed.videos:
         probe(video)
-    require_writable(parsed.output)
+    require_writable(output)
 
-    from keyhop.training.fit import fit
+    if accurate:
+        from keyhop.training.tsfa.fit import fit_tsfa
 
-    # Only the bundle's detector is used, at its best. The weights are where training starts.
-    parsed.weights, parsed.precision = None, parsed.precision or "fp32"
-    pipeline = Pipeline(**model_choice(parsed))
-    log.info("The detector runs on %s", pipeline.device)
-    agreement = fit(pipeline, parsed.videos, parsed.output, options)
+        agreement = fit_tsfa(recipe, parsed.videos, output, options)
+    else:
+        from keyhop.pipeline import Pipeline
+        from keyhop.training.fit import fit
+
+        # Only the bundle's detector is used, at its best. The weights are where training starts.
+        parsed.weights, parsed.precision = None, parsed.precision or "fp32"
+        pipeline = Pipeline(**model_choice(parsed))
+        if pipeline.bundle.manifest.architecture != "detr":
+            raise KeyhopError(FOR_DETR_ONLY)
+        log.info("The detector runs on %s", pipeline.device)
+        agreement = fit(pipeline, recipe.weights, parsed.videos, output, options)
     print("Agreement with the detector on held-back frames (F1, in percent):")
     print(f"  {'':18}{'IoU 0.5':>9}{'0.5:0.95':>10}")
     for name, (loose, strict) in agreement.items():
@@ -65,5 +89,7 @@ def run(parsed: argparse.Namespace) -> int:
     print(f"Gain: {after - before:+.1f} points at 0.5:0.95.")
     if after <= before:
         print("That is no better than before. Keep your present weights, or fit on more video.")
-    print(f"Wrote {parsed.output}. Use it with: keyhop detect VIDEO --weights {parsed.output}")
+    print(
+        f"Wrote {output}. Use it with: keyhop detect VIDEO{' --mode accurate' * accurate} --weights {output}"
+    )
     return 0

@@ -21,7 +21,11 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
         help=f"the detector's input: its width for 4:3 video (default {DEFAULT_SIZE}), or WxH for all video",
     )
     group.add_argument(
-        "--weights", type=Path, metavar="FILE", help="weights from keyhop fit, or a preset's state dict"
+        "--weights",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="weights from keyhop fit, once for each mode, or a preset's state dict",
     )
     if runs:
         group.add_argument("--bundle", type=Path, metavar="DIR", help="a bundle from keyhop export")

@@ -50,7 +50,7 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
         for name, content in contents.files.items():
             (draft / name).write_bytes(content)
         manifest = Manifest(
-            format_version=least_format(layout.architecture),
+            format_version=least_format(layout),
             architecture=layout.architecture,
             modes=list(layout.modes),
             sampling=layout.sampling,
@@ -69,8 +69,8 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
 
 
 def _export_through_cache(source: Source, key: str, folder: Path) -> None:
-    """A detector is the slow graph to export, and serves every size and weights, so it is cached alone."""
-    kept = cache_folder() / "detectors" / key
+    """A graph is slow to export and serves every size, so it is cached apart from its bundles."""
+    kept = cache_folder() / "graphs" / f"{source.name}-{key}"
     file = describe_graph(source).file
     # The marker is named for the checksum, so a damaged copy is exported again.
     if not ((kept / file).is_file() and (kept / sha256_of(kept / file)).exists()):

@@ -49,7 +49,7 @@ def _build(recipe: Recipe, folder: Path) -> Bundle:
     """In a process of its own, so that the gigabyte that exporting takes is given back."""
     # The lock is held, so any draft is what a killed build left.
     for draft in cache_folder().glob("*/.*"):
-        if draft.parent.name in ("bundles", "detectors"):
+        if draft.parent.name in ("bundles", "graphs"):
             shutil.rmtree(draft, ignore_errors=True)
     command = [sys.executable, "-m", "keyhop.export.build", recipe.model_dump_json(), str(folder)]
     # PYTHONSAFEPATH keeps scripts in the user's working folder from being imported as libraries.
@@ -72,7 +72,9 @@ def _build(recipe: Recipe, folder: Path) -> Bundle:
             log.debug("%s", last_line)
             if last_line == LOADED:
                 status.close()
-                log.info("Building the bundle for %s. This happens once, and takes a minute.", recipe.model)
+                log.info(
+                    "Building the bundle for %s. This happens once, and takes a few minutes.", recipe.model
+                )
     if builder.returncode == REFUSED:
         raise KeyhopError(last_line)
     if builder.returncode < 0:

@@ -1,20 +1,35 @@
-"""The reference sequence of a DETR bundle: one whole key interval."""
+"""The reference sequence of a DETR bundle: one whole key interval, and one window of accurate mode."""
+
+from itertools import islice, product
 
 import numpy as np
 
 from keyhop.backends import Backend
 from keyhop.export.sway import Arrays, Pairs, Sway
 from keyhop.layout import Layout
+from keyhop.runtime.accurate import QueryAggregator
 from keyhop.runtime.memory import MemoryCarrier
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.scheduler import MAX_AGE
+from keyhop.runtime.supports import Support
 from keyhop.video.geometry import Size
 
 
 def replay(backend: Backend, layout: Layout, size: Size, inputs: Arrays) -> dict[str, np.ndarray]:
     sway = Sway(inputs, size, MAX_AGE + 1)
-    detected = backend.run("detector", image=sway.images[0][None])
-    outputs = {f"detector.{name}": backend.fetch(detected[name])[0] for name in ("boxes", "scores", "labels")}
+    aggregator = QueryAggregator(backend, layout.slots, weakest=0)
+    first = aggregator.extract(sway.images[0])
+    found, outputs = {"detector": first.outputs}, {}
+    if layout.sampling:
+        # One later frame stands for every support, which spares runs of the detector.
+        later, motions = aggregator.extract(sway.images[2]), [None, *islice(sway.motions(), 2)]
+        supports = [Support.of(later, motions, 0, 2)] * (2 * layout.sampling.reach)
+        found["fuse"] = aggregator.fuse(first, supports)
+        found["relate"] = aggregator.relate(found["fuse"], first, supports)
+        outputs["motion_iou"] = np.array(aggregator.motion_iou(first, later))
+    for graph, name in product(found, ("boxes", "scores", "labels")):
+        # The reference proposals' nodes come first. The order of the rest can turn on rounding.
+        outputs[f"{graph}.{name}"] = backend.fetch(found[graph][name])[0, : len(first.order)]
 
     count = len(sway.boxes)
     objects = Objects.detected(sway.boxes, np.ones(count, np.float32), np.zeros(count, np.int32))
@@ -31,14 +46,21 @@ def measures(pairs: Pairs) -> dict[str, float]:
     def gap(name: str) -> np.ndarray:
         return np.abs(np.subtract(*pairs[name]))
 
-    scores, true_scores = pairs["detector.scores"]
-    # Rounding can hand an object from one query to another, so a query counts as far as both are sure of it.
-    weights = (scores * true_scores).astype(float) ** 2 + 1e-12
-    wrongness = gap("detector.boxes").max(-1) + 0.1 * (gap("detector.labels") > 0)
+    def score_and_box_strays(graph: str) -> tuple[float, float]:
+        scores, true_scores = pairs[f"{graph}.scores"]
+        # Rounding can hand an object from one query to another, so a query counts as far as both are sure.
+        weights = (scores * true_scores).astype(float) ** 2 + 1e-12
+        wrongness = gap(f"{graph}.boxes").max(-1) + 0.1 * (gap(f"{graph}.labels") > 0)
+        ranked_gap = np.abs(np.sort(scores) - np.sort(true_scores)).sum() / true_scores.sum()
+        return ranked_gap, weights @ wrongness / weights.sum()
+
+    graphs = [name.removesuffix(".scores") for name in pairs if name.endswith(".scores")]
+    scores, detections = np.max(list(map(score_and_box_strays, graphs)), axis=0)
+    speed = [gap("motion_iou")] if "motion_iou" in pairs else []
     return {
-        "scores": np.abs(np.sort(scores) - np.sort(true_scores)).sum() / true_scores.sum(),
-        "detections": weights @ wrongness / weights.sum(),
+        "scores": scores,
+        "detections": detections,
         "boxes": gap("boxes").max(),
-        "confidence": gap("confidence").mean(0).max(),
+        "confidence": np.max([*gap("confidence").mean(0), *speed]),
         "state": (gap("state").mean((1, 2, 3, 4)) / np.abs(pairs["state"][1]).mean((1, 2, 3, 4))).max(),
     }

@@ -6,10 +6,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from keyhop.errors import KeyhopError
+from keyhop.errors import KeyhopError, first_line, require_extra
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture
-from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, SHIPPED_WEIGHTS, SIZE_LIMITS, Part
+from keyhop.options import (
+    DEFAULT_MODEL,
+    DEFAULT_SIZE,
+    SHIPPED_TSFA_WEIGHTS,
+    SHIPPED_WEIGHTS,
+    SIZE_LIMITS,
+    Part,
+    Weights,
+)
 from keyhop.preset_config import PresetConfig, find_preset
 from keyhop.video.geometry import Size
 
@@ -18,6 +26,7 @@ SIZE_STEP = 32
 DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
 PACKAGE = Path(__file__).parents[1]
 BUILDING_MODULES = ("build", "detr*", "functions", "graphs", "reference", "sway")
+GRAPH_CODE = ("models/*.py", "export/functions.py", "export/graphs.py")
 PRESET_CODE = ("models/presets/*.py", "export/presets*.py", "runtime/preset_graphs.py")
 
 
@@ -25,6 +34,8 @@ class Recipe(BaseModel):
     model: str
     sizes: tuple[Size, ...]
     weights: Path
+    tsfa_weights: Path | None = None
+    """Without them, the shipped ones serve if the detector is the one that they know."""
     without: Part | None = None
     """For ablations."""
     preset: PresetConfig | None = None
@@ -34,20 +45,19 @@ class Recipe(BaseModel):
         cls,
         model: str | None = None,
         size: int | str | None = None,
-        weights: str | os.PathLike[str] | None = None,
+        weights: Weights | None = None,
     ) -> "Recipe":
-        if model and (found := find_preset(str(model), Path(weights) if weights else None)):
+        memory, tsfa = sort_weights(weights)
+        if model and (found := find_preset(str(model), memory or tsfa)):
             preset, path = found
             sizes = preset_sizes(preset) if size is None else input_sizes(size)
             return cls(model=str(model), sizes=sizes, weights=path, preset=preset)
-        recipe = cls(
+        return cls(
             model=str(model or DEFAULT_MODEL),
             sizes=input_sizes(DEFAULT_SIZE if size is None else size),
-            weights=Path(weights or SHIPPED_WEIGHTS),
+            weights=memory or SHIPPED_WEIGHTS,
+            tsfa_weights=tsfa,
         )
-        if not recipe.weights.is_file():
-            raise KeyhopError(f"{recipe.weights}: there is no such weights file. Make one with keyhop fit.")
-        return recipe
 
     @property
     def architecture(self) -> Architecture:
@@ -63,10 +73,45 @@ class Recipe(BaseModel):
         )
 
     @property
+    def mmnet_key(self) -> str:
+        """The same for fast mode's graphs."""
+        return fingerprint(sha256_of(self.weights), self.without, _code_key(*GRAPH_CODE))
+
+    @property
+    def tsfa_key(self) -> str:
+        """The same for accurate mode's."""
+        weights = sha256_of(self.tsfa_weights or SHIPPED_TSFA_WEIGHTS)
+        return fingerprint(self.detector_key, weights, _code_key(*GRAPH_CODE))
+
+    @property
     def key(self) -> str:
         code = _code_key("models/*.py", "bundle.py", *(f"export/{name}.py" for name in BUILDING_MODULES))
-        model = [self.preset.to_json(), _code_key(*PRESET_CODE)] if self.preset else self.detector_key
+        model = [self.preset.to_json(), _code_key(*PRESET_CODE)] if self.preset else self.tsfa_key
         return fingerprint(model, self.sizes, sha256_of(self.weights), self.without, code)
+
+
+def sort_weights(weights: Weights | None) -> tuple[Path | None, Path | None]:
+    """The file for fast mode or a preset, and the one for accurate mode, which says so in its header."""
+    sorted_files: dict[bool, Path] = {}
+    for path in map(Path, [weights] if isinstance(weights, str | os.PathLike) else weights or []):
+        if not path.is_file():
+            raise KeyhopError(f"{path}: there is no such weights file. Make one with keyhop fit.")
+        if sorted_files.setdefault(_is_tsfa(path), path) != path:
+            raise KeyhopError(f"{path} is a second weights file for one mode. Give one for each.")
+    return sorted_files.get(False), sorted_files.get(True)
+
+
+def _is_tsfa(weights: Path) -> bool:
+    require_extra("export", "Reading weights", "safetensors")
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(weights, "numpy") as file:
+            return "tsfa" in (file.metadata() or {})
+    except (OSError, SafetensorError) as error:
+        raise KeyhopError(
+            f"{weights}: these are not weights ({first_line(error)}). Give a .safetensors file."
+        ) from error
 
 
 def input_sizes(size: int | str) -> tuple[Size, ...]:

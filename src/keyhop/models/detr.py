@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
 from keyhop.errors import KeyhopError, first_line
+from keyhop.files import fingerprint
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -28,12 +29,19 @@ class Detr(nn.Module):
                 _fold_normalization(layer)
         names: dict[Any, str] = network.config.id2label or {}
         self.labels = [names[index] for index in range(len(names))]
+        self.channels: int = network.config.d_model
+        self.queries: int = network.config.num_queries
+        projection = network.model.input_projection.weight.detach().numpy()
+        self.identity = fingerprint(projection.tobytes())
+        """Tells this detector's features from any other's, wherever its weights are kept."""
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(IMAGENET_STD).view(3, 1, 1))
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From uint8 RGB [B, H, W, 3] to unit boxes [B, Q, 4], scores [B, Q] and label indices [B, Q]."""
-        return self.predict(self.propose(self.extract(image)))
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """From uint8 RGB [B, H, W, 3] to what `predict` gives, then the queries and the features."""
+        features = self.extract(image)
+        queries = self.propose(features)
+        return *self.predict(queries), queries, features
 
     def extract(self, image: Tensor) -> Tensor:
         """The backbone's features, [B, C, H/32, W/32]."""
@@ -63,6 +71,7 @@ class Detr(nn.Module):
         return self.network.class_labels_classifier(queries).softmax(-1)[..., :-1]
 
     def predict(self, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit boxes [B, Q, 4], scores [B, Q] and label indices [B, Q]."""
         scores, labels = self.classify(queries).max(-1)
         centres, sizes = self.network.bbox_predictor(queries).float().sigmoid().split(2, dim=-1)
         return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1), scores, labels.int()
@@ -92,8 +101,11 @@ def _sine_positions(features: Tensor) -> Tensor:
     return torch.cat(halves, dim=-1).reshape(1, -1, channels)
 
 
-def load_detr(name: str) -> Detr:
-    """Load a DETR checkpoint from the Hugging Face hub or a folder."""
+def load_detr(name: str, *, for_export: bool = False) -> Detr:
+    """Load a DETR checkpoint from the Hugging Face hub or a folder.
+
+    Plain attention exports best. It cannot be captured in a CUDA graph, so PyTorch's own runs otherwise.
+    """
     try:
         settings, _ = DetrConfig.get_config_dict(name)
         if settings.get("model_type") != "detr":
@@ -106,7 +118,7 @@ def load_detr(name: str) -> Detr:
             config=_config_without_timm(settings),
             key_mapping=_timm_to_transformers_names(),
             use_safetensors=True,
-            attn_implementation="eager",
+            attn_implementation="eager" if for_export else None,
             output_loading_info=True,
         )
     except (OSError, ValueError) as error:

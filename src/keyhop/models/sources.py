@@ -12,7 +12,7 @@ from keyhop.video.geometry import Size
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR
 
 OUTPUTS = {
-    "detector": ["boxes", "scores", "labels"],
+    "detector": ["boxes", "scores", "labels", "queries", "features"],
     "remember": ["atlas", "memory"],
     "describe": ["templates"],
     "advance": ["atlas", "next_cell", "next_hidden", "novelty"],

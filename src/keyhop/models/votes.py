@@ -1,4 +1,4 @@
-"""Object-relational aggregation for a frozen detector, where edges carry boxes and scores as well as features.
+"""Object-relational aggregation for a frozen detector, whose edges carry boxes and scores too.
 
 Equation 6 is normalized within each support frame, since a frame holds at most one match for an object.
 The frames then vote on its box, score and label. No weight knows a class, and untrained layers
@@ -93,13 +93,23 @@ class ProposalVote(nn.Module):
         low, high = boxes.split(2, dim=-1)
         unit = high - low + padding
 
-        local = functional.grid_sample(damage, (low + high - 1).clamp(-0.95, 0.95)[:, None], align_corners=False)
+        local = functional.grid_sample(
+            damage, (low + high - 1).clamp(-0.95, 0.95)[:, None], align_corners=False
+        )
         local = local[:, :, 0]
         whole, times = damage.mean((2, 3))[..., None].expand_as(local), offsets[..., None].expand_as(local)
         worse = local - local.amin(1, keepdim=True)
         # Where even the weakest support is strong, an object may be missing only for want of a slot.
         weakest = support_scores.amin(2).expand_as(local)
-        frames = [times / 6, times.abs().log1p(), local, whole, worse, whole - whole.amin(1, keepdim=True), weakest]
+        frames = [
+            times / 6,
+            times.abs().log1p(),
+            local,
+            whole,
+            worse,
+            whole - whole.amin(1, keepdim=True),
+            weakest,
+        ]
         time = of_own_frame(times)
         cues = [
             scores,
@@ -121,7 +131,8 @@ class ProposalVote(nn.Module):
         evidence = _Evidence(
             values=torch.cat([*values, torch.ones_like(support_scores)], dim=-1),
             classes=supports.classes,
-            agreement=directions[:, None] @ directions[:, count:].unflatten(1, carried.shape[1:3]).transpose(2, 3),
+            agreement=directions[:, None]
+            @ directions[:, count:].unflatten(1, carried.shape[1:3]).transpose(2, 3),
             frames=torch.stack(frames, dim=-1),
             offsets=offsets[..., None, None],
             own=torch.cat([boxes, raw, scores, time], dim=-1),
@@ -149,7 +160,9 @@ class _VoteLayer(nn.Module):
         self.review = nn.Linear(WIDTH, WIDTH)
         self.votes = _zeroed(nn.Linear(WIDTH, 3))
         self.own_votes = _zeroed(nn.Linear(WIDTH, 5))
-        self.update = nn.Sequential(nn.Linear(2 * WIDTH + TALLY_CUES, 2 * WIDTH), nn.ReLU(), nn.Linear(2 * WIDTH, WIDTH))
+        self.update = nn.Sequential(
+            nn.Linear(2 * WIDTH + TALLY_CUES, 2 * WIDTH), nn.ReLU(), nn.Linear(2 * WIDTH, WIDTH)
+        )
         self.output = _zeroed(nn.Linear(WIDTH, 7))
 
     def forward(self, nodes: Tensor, boxes: Tensor, evidence: _Evidence) -> tuple[Tensor, Verdict]:
@@ -166,7 +179,9 @@ class _VoteLayer(nn.Module):
         times = torch.cat([evidence.offsets.expand_as(found), own_time], dim=1)
 
         misses = found * torch.tanh(4 * carried[:, :-1])
-        speed = found * torch.tanh(4 * (carried - raw)[:, :-1, :, :2].abs() / evidence.offsets.abs().clamp(min=1))
+        speed = found * torch.tanh(
+            4 * (carried - raw)[:, :-1, :, :2].abs() / evidence.offsets.abs().clamp(min=1)
+        )
         is_own_frame = (evidence.offsets == own_time).float()
         cues = [found, read[..., 8:], misses, misses.abs(), speed, is_own_frame, evidence.frames, messages]
         ballots = functional.relu(self.ballot(torch.cat(cues, dim=-1)) + self.voter(nodes)[:, None])
@@ -178,7 +193,9 @@ class _VoteLayer(nn.Module):
         box_weights = (votes[..., :2] + (scores + 1e-4).log()).softmax(1)
         score_weights = votes[..., 2:].softmax(1)
 
-        along_motion, misfit, lean = _line_at_zero(carried, times, box_weights, (stiffness.clamp(-6, 6) + 1).exp())
+        along_motion, misfit, lean = _line_at_zero(
+            carried, times, box_weights, (stiffness.clamp(-6, 6) + 1).exp()
+        )
         straight, crookedness, _ = _line_at_zero(raw, times, box_weights, 0.05)
         logit = _logit((score_weights * scores).sum(1))
         tally = [
@@ -213,7 +230,11 @@ class _VoteLayer(nn.Module):
         cues = torch.stack([overlap, *distances, evidence.agreement.float()], dim=1)
         near, far, nobody = self.ends(nodes).split([EDGE_WIDTH, EDGE_WIDTH, 1], dim=-1)
         hidden = self.edges(cues.flatten(2, 3)).unflatten(2, (frames, -1))
-        hidden = hidden + near.transpose(1, 2)[:, :, None, :, None] + of_supports(far).permute(0, 3, 1, 2)[:, :, :, None]
+        hidden = (
+            hidden
+            + near.transpose(1, 2)[:, :, None, :, None]
+            + of_supports(far).permute(0, 3, 1, 2)[:, :, :, None]
+        )
         learned = self.position(functional.relu(hidden).flatten(2, 3)).reshape_as(overlap)
         strength = (evidence.values[:, :, None, :, 8] + 1e-4).log()
         log_position = 4 * learned + 8 * overlap - 6 * (distances[0] + distances[1]) + strength  # (5)
@@ -243,7 +264,9 @@ def pairwise_iou(boxes: Tensor, others: Tensor) -> Tensor:
     other_left, other_top, other_right, other_bottom = others[..., None, :, :].unbind(-1)
     width = functional.relu(torch.minimum(right, other_right) - torch.maximum(left, other_left))
     shared = width * functional.relu(torch.minimum(bottom, other_bottom) - torch.maximum(top, other_top))
-    areas = ((right - left) * (bottom - top)).abs() + ((other_right - other_left) * (other_bottom - other_top)).abs()
+    areas = ((right - left) * (bottom - top)).abs() + (
+        (other_right - other_left) * (other_bottom - other_top)
+    ).abs()
     return shared / (areas - shared + 1e-9)
 
 

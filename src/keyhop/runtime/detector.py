@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keyhop.backends import Backend
+from keyhop.backends import Backend, DeviceTensor
 from keyhop.runtime.objects import Objects
 
 WEAKEST_SCORE = 0.05
@@ -11,7 +11,10 @@ WEAKEST_SCORE = 0.05
 
 def detect_objects(backend: Backend, image: np.ndarray, weakest: float = WEAKEST_SCORE) -> Objects:
     """The objects in a uint8 RGB image of one of the bundle's sizes, best first."""
-    outputs = backend.run("detector", image=image[None])
+    return fetch_objects(backend, backend.run("detector", image=image[None]), weakest)
+
+
+def fetch_objects(backend: Backend, outputs: dict[str, DeviceTensor], weakest: float) -> Objects:
     boxes, scores, labels = (backend.fetch(outputs[name])[0] for name in ("boxes", "scores", "labels"))
     order = np.argsort(-scores, kind="stable")
     kept = order[scores[order] >= weakest]

@@ -15,7 +15,7 @@ from keyhop.evaluation.baselines import ShiftCarrier
 from keyhop.files import cache_folder, fingerprint, sha256_of
 from keyhop.models.mmnet import MMNet, load_mmnet, save_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources
-from keyhop.options import LEAST_FIT_FRAMES, FitOptions
+from keyhop.options import FitOptions
 from keyhop.pipeline import Pipeline
 from keyhop.runtime.memory import MemoryCarrier, StartCarrier
 from keyhop.runtime.objects import CONFIDENT, Objects
@@ -23,7 +23,7 @@ from keyhop.runtime.scheduler import FixedScheduler
 from keyhop.runtime.streams import FastStream
 from keyhop.training.loop import train
 from keyhop.training.scenes import make_scenes
-from keyhop.training.teacher import Excerpt, label_video, teacher_key
+from keyhop.training.teacher import Excerpt, label_video, require_enough_frames, teacher_key
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
@@ -35,28 +35,25 @@ HELD_BACK_INTERVAL = 8
 
 
 def fit(
-    pipeline: Pipeline, videos: list[Path], output: Path, options: FitOptions
+    pipeline: Pipeline, weights: Path, videos: list[Path], output: Path, options: FitOptions
 ) -> dict[str, tuple[float, float]]:
-    """Write the weights. Return `f1_scores` on held-back frames for each contender, the fitted one last."""
-    start = load_mmnet(options.start) if options.start else untrained_mmnet(options.seed)
+    """Train on from `weights`. Return `f1_scores` on held-back frames for each contender, ours last."""
+    start = untrained_mmnet(options.seed) if options.from_scratch else load_mmnet(weights)
     excerpts = [excerpt for video in videos for excerpt in label_video(pipeline, video, options.frames)]
     for excerpt in excerpts:
-        if len(excerpt) < LEAST_FIT_FRAMES:
-            raise KeyhopError(
-                f"{excerpt.video} has {len(excerpt)} frames. Give videos of {LEAST_FIT_FRAMES} or more."
-            )
+        require_enough_frames(excerpt.video, len(excerpt))
     training, held_back = zip(*(excerpt.split() for excerpt in excerpts), strict=True)
     if not any((found.scores >= CONFIDENT).any() for excerpt in training for found in excerpt.objects):
         raise KeyhopError("The detector finds no objects in these videos. Give video that shows some.")
 
-    origin = options.start and sha256_of(options.start)
+    origin = None if options.from_scratch else sha256_of(weights)
     teachers = [teacher_key(pipeline, video) for video in videos]
     work = (
         cache_folder() / "fits" / fingerprint(teachers, origin, options.steps, options.frames, options.seed)
     )
     scenes = make_scenes(list(training), work / "scenes", min(MOST_SCENES, options.steps), options.seed)
     network = copy.deepcopy(start)
-    rate = TUNING_RATE if options.start else SCRATCH_RATE
+    rate = SCRATCH_RATE if options.from_scratch else TUNING_RATE
     train(
         network,
         scenes,
@@ -68,7 +65,7 @@ def fit(
     save_mmnet(network, output)
 
     contenders: dict[str, StartCarrier] = {"motion alone": ShiftCarrier}
-    if options.start:
+    if not options.from_scratch:
         contenders["starting weights"] = _memory_carrier(start, pipeline)
     contenders["fitted weights"] = _memory_carrier(network, pipeline)
     counts = [

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-LEAST_MATRIX_SIDE = 12
+MATRIX_SIDES = range(12, 200)
+"""For the shorter side. Muon works in bfloat16, in which a larger matrix takes a CPU seconds."""
 
 
 class Optimizer:
@@ -65,4 +66,4 @@ class Optimizer:
 
 
 def _is_matrix(parameter: Tensor) -> bool:
-    return parameter.ndim > 1 and min(parameter.flatten(1).shape) >= LEAST_MATRIX_SIDE
+    return parameter.ndim > 1 and min(parameter.flatten(1).shape) in MATRIX_SIDES

@@ -11,11 +11,14 @@ import numpy as np
 from safetensors.numpy import load, save
 from tqdm import tqdm
 
+from keyhop.errors import KeyhopError
 from keyhop.files import cache_folder, fingerprint, sha256_of, writing
+from keyhop.options import LEAST_FIT_FRAMES
 from keyhop.pipeline import Pipeline
 from keyhop.runtime.detector import detect_objects
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.tracks import Tracks
+from keyhop.training.tsfa.filming import unpacked
 from keyhop.video.excerpts import choose_excerpts
 from keyhop.video.frame import Frame
 from keyhop.video.reader import VideoReader
@@ -40,16 +43,25 @@ class Excerpt:
 
     def split(self) -> tuple["Excerpt", "Excerpt"]:
         """The frames to train on, and the last ones, which are held back."""
-        cut = len(self) - int(len(self) * HELD_BACK_SHARE)
+        cut = held_back_start(len(self))
         return self[:cut], self[cut:]
 
     def picture(self, position: int) -> np.ndarray:
         """What the detector saw, as RGB."""
-        return np.asarray(cv2.imdecode(np.frombuffer(self.jpegs[position], np.uint8), cv2.IMREAD_COLOR))
+        return unpacked(self.jpegs[position])
 
     def frames(self) -> Iterator[Frame]:
         with VideoReader(self.video, warn=False) as reader:
             yield from islice(reader, self.indices.start, self.indices.stop)
+
+
+def held_back_start(frames: int) -> int:
+    return frames - int(frames * HELD_BACK_SHARE)
+
+
+def require_enough_frames(video: Path, frames: int) -> None:
+    if frames < LEAST_FIT_FRAMES:
+        raise KeyhopError(f"{video} has {frames} frames. Give videos of {LEAST_FIT_FRAMES} or more.")
 
 
 def label_video(pipeline: Pipeline, video: Path, most_frames: int) -> list[Excerpt]:

@@ -21,7 +21,10 @@ def unpacked(jpeg: bytes) -> np.ndarray:
 def cut_out(picture: np.ndarray, box: np.ndarray) -> np.ndarray | None:
     """The object in a unit box as RGBA, or None if it is small, at the edge, or cannot be told apart."""
     left, top, right, bottom = (box * (picture.shape[1::-1] * 2)).round().astype(int)
-    if min(left, top, picture.shape[1] - right, picture.shape[0] - bottom) < 6 or min(right - left, bottom - top) < 20:
+    if (
+        min(left, top, picture.shape[1] - right, picture.shape[0] - bottom) < 6
+        or min(right - left, bottom - top) < 20
+    ):
         return None
     patch = np.ascontiguousarray(picture[top - 6 : bottom + 6, left - 6 : right + 6])
     mask = np.zeros(patch.shape[:2], np.uint8)
@@ -75,9 +78,11 @@ def _send_crowd(
     usual, level = np.exp(random.uniform(np.log(45), np.log(220))), random.uniform(0.3, 0.7)
     pace, depth = usual * random.choice([0.02, 0.05, 0.11]), random.uniform(0.03, 0.25)
     for _ in range(random.choice([0, 0, 0, 2, 4, 7, 11])):
-        cutout = cutouts[random.integers(len(cutouts))]
+        cutout = cutouts[int(random.integers(len(cutouts)))]
         scale = usual * random.uniform(0.75, 1.3) / max(cutout.shape[:2])
-        cutout = cv2.resize(cutout, None, fx=max(scale, 0.1), fy=max(scale, 0.1), interpolation=cv2.INTER_AREA)
+        cutout = cv2.resize(
+            cutout, None, fx=max(scale, 0.1), fy=max(scale, 0.1), interpolation=cv2.INTER_AREA
+        )
         start = canvas * (random.random(), random.normal(level, depth))
         path = start + pan + _wander(random, len(pictures), pace, 2) * (1, 0.3)
         # A stride makes a walker's box widen and narrow.

@@ -1,7 +1,5 @@
 """Training TSFA on shots."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -32,11 +30,6 @@ def train(network: Tsfa, detr: Detr, shots: Shots, descent: Descent) -> None:
         return loss, loss.item()
 
     descent.run(network.to(device), Optimizer(network, _pace), lesson, "loss")
-
-
-def widest(sampling: Sampling) -> Sampling:
-    """With the longest strides that a fit can choose."""
-    return replace(sampling, strides=(LONGEST_STRIDE,) * len(sampling.strides))
 
 
 def _any_offsets(random: np.random.Generator, sampling: Sampling, frame: int, shots: Shots) -> list[int]:

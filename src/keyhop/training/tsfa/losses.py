@@ -1,4 +1,4 @@
-"""What TSFA is asked for on a window: the clean frame's features, and the teacher's objects from every node."""
+"""What TSFA is asked for: the clean frame's features, and the teacher's objects from every node."""
 
 import torch
 from torch import Tensor
@@ -23,7 +23,8 @@ def window_losses(windows: Windows, outcome: Outcome) -> dict[str, Tensor]:
         "features": 2 * (outcome.fused - clean[:, 0]).square().mean() / energy,
         "proposals": 0.5 * set_loss(proposed, windows, 1).mean(),
         "damage": functional.mse_loss(outcome.damage, (10 * harm).log1p()),
-        "stride": 0.3 * functional.binary_cross_entropy_with_logits(
+        "stride": 0.3
+        * functional.binary_cross_entropy_with_logits(
             outcome.motion_logit, windows.motion_iou.nan_to_num(), known.float()
         ),
     }
@@ -40,7 +41,9 @@ def set_loss(verdict: Verdict, windows: Windows, frames: int) -> Tensor:
     overlaps = pairwise_iou(boxes.clamp(0, 1), windows.target_boxes[:, None])
     wanted = windows.target_scores[:, None, None]
     with torch.no_grad():
-        fitness = overlaps * (overlaps > LEAST_OVERLAP) * (logits.sigmoid()[..., None] * wanted + 1e-4) ** 0.25
+        fitness = (
+            overlaps * (overlaps > LEAST_OVERLAP) * (logits.sigmoid()[..., None] * wanted + 1e-4) ** 0.25
+        )
         chosen = _greedy_pairs(fitness)
     overlap, sureness = (chosen * overlaps).sum(-1), (chosen * wanted).sum(-1)
     # A box counts as the object from IoU 0.5, and a closer one is to rank a little higher.
@@ -60,7 +63,11 @@ def _greedy_pairs(fitness: Tensor, rounds: int = 3) -> Tensor:
     # Rounding must not leave two equal bests.
     fitness = fitness * (1 + 1e-5 * torch.arange(fitness.shape[-2], device=fitness.device)[:, None])
     for _ in range(rounds):
-        best = (fitness == fitness.amax(-1, keepdim=True)) & (fitness == fitness.amax(-2, keepdim=True)) & (fitness > 0)
+        best = (
+            (fitness == fitness.amax(-1, keepdim=True))
+            & (fitness == fitness.amax(-2, keepdim=True))
+            & (fitness > 0)
+        )
         chosen += best
         fitness = fitness * ~(best.any(-1, keepdim=True) | best.any(-2, keepdim=True))
     return chosen / chosen.sum(-1, keepdim=True).clamp(min=1)

@@ -1,10 +1,12 @@
-"""Judging TSFA on held-back shots: its agreement with the teacher, and the best stride for each speed."""
+"""Judging TSFA on held-back shots, which also settle its stride table and its scores' bias."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.special import expit
+from torch import Tensor
 
 from keyhop.evaluation.agreement import f1_scores, match_counts
 from keyhop.models.detr import Detr
@@ -18,59 +20,91 @@ from keyhop.training.tsfa.windows import Outcome, Windows, run_windows
 FRAME_STEP = 3
 LEAST_WINDOWS = 20
 """For a range of speeds to get a stride of its own."""
+MOST_BIAS = 2.0
 
 
-def refit_strides(network: Tsfa, detr: Detr, shots: Shots) -> tuple[float, float]:
-    """Choose each speed's stride as the paper does, by trying all. Return `f1_scores` with that table."""
-    trials = [_trial(network, detr, shots, stride) for stride in range(1, LONGEST_STRIDE + 1)]
-    counts, speeds = np.stack([counts for counts, _ in trials]), trials[0][1]
+@dataclass(frozen=True)
+class _Case:
+    """One held-back frame."""
 
-    def best(chosen: np.ndarray) -> int:
-        enough = counts[:, chosen] if chosen.sum() >= LEAST_WINDOWS else counts
-        return 1 + int(np.argmax([f1_scores(each)[1] for each in enough.sum(1)]))
+    found: Objects
+    """With logits for scores, and no bias."""
+    alone: Objects
+    """The detector's."""
+    truth: Objects
+    motion_iou: float
+    is_clean: bool
 
-    strides = tuple(best(speeds == speed) for speed in range(len(network.sampling.strides)))
-    network.sampling = replace(network.sampling, strides=strides)
-    return f1_scores(counts[np.array(strides)[speeds] - 1, np.arange(len(speeds))].sum(0))
+    def counts(self, bias: float) -> np.ndarray:
+        return match_counts(replace(self.found, scores=expit(self.found.scores + bias)), self.truth)
 
 
-def detector_agreement(detr: Detr, shots: Shots) -> tuple[float, float]:
-    """`f1_scores` of the detector alone on the same frames."""
-    counts = []
-    for shot, frame in _places(shots):
-        boxes, scores, labels = detr.predict(shots.queries[shot, frame].to(detr.mean))
-        targets = (each[shot, frame] for each in (shots.target_boxes, shots.target_scores, shots.target_labels))
-        counts.append(match_counts(_objects(boxes.clamp(0, 1), scores, labels), _objects(*targets)))
-    return f1_scores(np.sum(counts, axis=0))
+class Review:
+    """Runs the network at every stride, as the paper does to draw up its table."""
+
+    def __init__(self, network: Tsfa, detr: Detr, shots: Shots) -> None:
+        self._network = network.to(detr.mean.device)
+        self._trials = [list(_cases(network, detr, shots, stride)) for stride in range(1, LONGEST_STRIDE + 1)]
+        self._speeds = np.digitize([case.motion_iou for case in self._trials[0]], network.sampling.thresholds)
+
+    def refit(self) -> None:
+        network = self._network
+        network.score_bias.fill_(self._fair_bias())
+        counts = self._counts()
+
+        def best(chosen: np.ndarray) -> int:
+            enough = counts[:, chosen] if chosen.sum() >= LEAST_WINDOWS else counts
+            return 1 + int(np.argmax([f1_scores(each)[1] for each in enough.sum(1)]))
+
+        strides = tuple(best(self._speeds == speed) for speed in range(len(network.sampling.strides)))
+        network.sampling = replace(network.sampling, strides=strides)
+
+    def agreement(self) -> tuple[float, float]:
+        """`f1_scores` against the teacher, with the network's table and bias."""
+        strides = np.array(self._network.sampling.strides)[self._speeds]
+        return f1_scores(self._counts()[strides - 1, np.arange(len(strides))].sum(0))
+
+    def detector_agreement(self) -> tuple[float, float]:
+        return f1_scores(np.sum([match_counts(case.alone, case.truth) for case in self._trials[0]], axis=0))
+
+    def _counts(self) -> np.ndarray:
+        bias = self._network.score_bias.item()
+        return np.array([[case.counts(bias) for case in cases] for cases in self._trials])
+
+    def _fair_bias(self) -> float:
+        """On clean frames, a threshold should let as many boxes through as it does of the detector's."""
+        clean = [case for case in self._trials[0] if case.is_clean]
+        wanted = sum(int((case.alone.scores >= CONFIDENT).sum()) for case in clean)
+        logits = np.sort(np.concatenate([[-MOST_BIAS], *(case.found.scores for case in clean)]))[::-1]
+        return float(np.clip(-logits[min(wanted, len(logits) - 1)], -MOST_BIAS, MOST_BIAS)) if wanted else 0.0
 
 
 def outcomes(network: Tsfa, detr: Detr, shots: Shots, stride: int) -> Iterator[tuple[Windows, Outcome]]:
-    places, device, last = _places(shots), detr.mean.device, shots.features.shape[1] - 1
+    places = np.argwhere(np.ones(shots.features.shape[:2], bool))[::FRAME_STEP]
+    device, last = detr.mean.device, shots.features.shape[1] - 1
     for batch in np.array_split(places, max(1, len(places) // BATCHES[device.type])):
-        offsets = np.array([network.sampling.offsets(stride, stride, frame, last - frame) for _, frame in batch])
+        offsets = np.array(
+            [network.sampling.offsets(stride, stride, frame, last - frame) for _, frame in batch]
+        )
         windows = Windows.of(shots, batch, offsets, KEPT_PROPOSALS, device)
         with torch.no_grad():
             outcome = run_windows(network, detr, windows)
         yield windows, outcome
 
 
-def _trial(network: Tsfa, detr: Detr, shots: Shots, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's `match_counts`, and the range of speeds that it is predicted to be in."""
-    counts, speeds = [], []
-    for windows, outcome in outcomes(network.to(detr.mean.device), detr, shots, stride):
+def _cases(network: Tsfa, detr: Detr, shots: Shots, stride: int) -> Iterator[_Case]:
+    for windows, outcome in outcomes(network, detr, shots, stride):
         verdict = outcome.verdicts[-1]
-        nodes = (each.cpu().numpy() for each in (verdict.boxes, verdict.logits.sigmoid(), verdict.classes.argmax(-1)))
-        frames = np.arange(verdict.logits.shape[1]) // KEPT_PROPOSALS
-        targets = zip(windows.target_boxes, windows.target_scores, windows.target_labels, strict=True)
-        for *columns, target in zip(*nodes, targets, strict=True):
-            counts.append(match_counts(merge(*columns, frames, CONFIDENT), _objects(*target)))
-        speeds += np.digitize(outcome.motion_logit.sigmoid().cpu().numpy(), network.sampling.thresholds).tolist()
-    return np.array(counts), np.array(speeds)
+        nodes = _each_frame(verdict.boxes, verdict.logits, verdict.classes.argmax(-1))
+        yield from map(
+            _Case,
+            (merge(each[np.argsort(-each.scores)[: (each.scores > -MOST_BIAS).sum()]]) for each in nodes),
+            _each_frame(*detr.predict(windows.queries[:, 0])),
+            _each_frame(windows.target_boxes, windows.target_scores, windows.target_labels),
+            outcome.motion_logit.sigmoid().tolist(),
+            (windows.features == windows.clean_features).flatten(1).all(1).tolist(),
+        )
 
 
-def _places(shots: Shots) -> np.ndarray:
-    return np.argwhere(np.ones(shots.features.shape[:2], bool))[::FRAME_STEP]
-
-
-def _objects(*columns: torch.Tensor) -> Objects:
-    return Objects.detected(*(column.detach().cpu().numpy() for column in columns))
+def _each_frame(boxes: Tensor, scores: Tensor, labels: Tensor) -> Iterator[Objects]:
+    return map(Objects.detected, *(each.cpu().numpy() for each in (boxes.clamp(0, 1), scores, labels)))

@@ -1,6 +1,7 @@
 """Shots: all that the frozen detector and the motion estimator make of a short video, spoiled and clean."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -43,18 +44,24 @@ class Shots(NamedTuple):
     """Of the targets, with the frame `GAP` before. NaN where no object is in both."""
 
 
-def gather_cutouts(random: np.random.Generator, detr: Detr, reels: Sequence[Reel], count: int) -> list[np.ndarray]:
-    """Objects from `count` frames. Labels are not looked at, so common objects stay common."""
-    cutouts = []
-    for choice in random.integers(len(reels), size=count):
-        picture = unpacked(reels[choice][random.integers(len(reels[choice]))])
+def gather_cutouts(random: np.random.Generator, detr: Detr, reels: Sequence[Reel]) -> list[np.ndarray]:
+    """One sure object from some frame of each reel, where there is one that can be cut out."""
+    cutouts: list[np.ndarray] = []
+    for reel in reels:
+        picture = unpacked(reel[int(random.integers(len(reel)))])
         boxes, scores, _ = (each[0].cpu().numpy() for each in _detect(detr, _batch(detr, [picture]))[2:])
-        cutouts += [cut_out(picture, box) for box in random.permutation(boxes[scores > 0.95])[:3]]
-    return [cutout for cutout in cutouts if cutout is not None]
+        tries = (cut_out(picture, box) for box in random.permutation(boxes[scores > 0.95]))
+        cutouts += islice((cutout for cutout in tries if cutout is not None), 1)
+    return cutouts
 
 
 def make_shot(
-    random: np.random.Generator, detr: Detr, reel: Reel, cutouts: Sequence[np.ndarray], canvas: Size, span: int
+    random: np.random.Generator,
+    detr: Detr,
+    reel: Reel,
+    cutouts: Sequence[np.ndarray],
+    canvas: Size,
+    span: int,
 ) -> Shots:
     pictures = film(random, reel, cutouts, canvas, SHOT_FRAMES)
     spoiled = degrade(random, pictures)
@@ -63,20 +70,16 @@ def make_shot(
     if changed := [index for index, picture in enumerate(pictures) if spoiled[index] is not picture]:
         clean_features[changed] = _detect(detr, clean[changed])[0]
 
-    # The teacher sees the clean frames larger and mirrored, so that its errors are not the student's.
-    # Otherwise the best answer on a clean frame would be to change nothing.
-    larger = functional.interpolate(clean.permute(0, 3, 1, 2).float(), scale_factor=TEACHER_ZOOM, mode="bilinear")
-    mirrored, target_scores, target_labels = _detect(detr, larger.flip(3).permute(0, 2, 3, 1))[2:]
-    target_boxes = mirrored[..., [2, 1, 0, 3]] * mirrored.new_tensor([-1, 1, -1, 1]) + mirrored.new_tensor([1, 0, 1, 0])
-    targets = [each.cpu() for each in (target_boxes.clamp(0, 1), target_scores, target_labels)]
+    targets = _teach(detr, clean)
 
     flow = FlowEstimator()
     motions = [flow.observe(picture) for picture in spoiled]
+    rows, columns = features.shape[2:]
     paths, shifts = [], []
     for index, found in enumerate(boxes.cpu().numpy()):
         ways = [Support.of(None, motions, index, max(offset, -index)).outwards for offset in (-span, span)]
         paths.append(_around([walk(found, fields) for fields in ways], span))
-        shifts.append(_around([cell_shifts(*features.shape[2:], fields) for fields in ways], span))
+        shifts.append(_around([cell_shifts(rows, columns, fields) for fields in ways], span))
     parts = [
         *(each.half().cpu() for each in (features, clean_features, queries)),
         torch.from_numpy(np.stack(paths)),
@@ -85,6 +88,21 @@ def make_shot(
         _motion_ious(*(each.numpy() for each in targets)),
     ]
     return Shots(*(part[None].contiguous() for part in parts))
+
+
+def _teach(detr: Detr, clean: Tensor) -> list[Tensor]:
+    """The detector's boxes, scores and labels on larger frames, so that its errors are not the student's.
+
+    Otherwise the best answer on a clean frame would be to change nothing. Every other frame is
+    mirrored too, which cancels DETR's habit of placing boxes a little to the right.
+    """
+    larger = functional.interpolate(
+        clean.permute(0, 3, 1, 2).float(), scale_factor=TEACHER_ZOOM, mode="bilinear"
+    )
+    larger[::2] = larger[::2].flip(3)
+    boxes, scores, labels = (each.cpu() for each in _detect(detr, larger.permute(0, 2, 3, 1))[2:])
+    boxes[::2, :, 0::2] = 1 - boxes[::2, :, 0::2].flip(-1)
+    return [boxes, scores, labels]
 
 
 def _batch(detr: Detr, pictures: Sequence[np.ndarray]) -> Tensor:
@@ -96,7 +114,9 @@ def _detect(detr: Detr, images: Tensor) -> list[Tensor]:
     """The features, then the best proposals' queries, boxes, scores and labels."""
     with torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
         # A CPU is fastest with what fits its cache.
-        features = torch.cat([detr.extract(part) for part in images.split(SHOT_FRAMES if images.is_cuda else 1)])
+        features = torch.cat(
+            [detr.extract(part) for part in images.split(SHOT_FRAMES if images.is_cuda else 1)]
+        )
         queries = detr.propose(features).float()
     boxes, scores, labels = detr.predict(queries)
     best = scores.argsort(dim=1, descending=True)[:, :KEPT_PROPOSALS]

@@ -31,7 +31,9 @@ class Windows:
     motion_iou: Tensor
 
     @classmethod
-    def of(cls, shots: Shots, places: np.ndarray, offsets: np.ndarray, slots: int, device: torch.device) -> "Windows":
+    def of(
+        cls, shots: Shots, places: np.ndarray, offsets: np.ndarray, slots: int, device: torch.device
+    ) -> "Windows":
         """`places` [B, 2] is each reference's shot and frame, and `offsets` [B, 2K] its supports."""
         shot, frame = torch.from_numpy(places).to(shots.features.device).T
         steps = torch.from_numpy(np.pad(offsets, ((0, 0), (1, 0)))).to(frame.device)
@@ -75,4 +77,6 @@ def run_windows(network: Tsfa, detr: Detr, windows: Windows) -> Outcome:
     # Each level answers to a loss of its own, so that either still works with the other left out.
     detached = Proposals(*(each.detach() for each in reference))
     verdicts = network.objects(detached, supports, windows.carried, windows.offsets, damage.detach(), size)
-    return Outcome(fused, reference, verdicts, damage, network.stride(windows.earlier_features, features[:, 0]))
+    return Outcome(
+        fused, reference, verdicts, damage, network.stride(windows.earlier_features, features[:, 0])
+    )
