@@ -11,7 +11,7 @@ from keyhop.cli import latency
 from keyhop.cli.model_arguments import add_model_arguments
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import refuse_overwriting, replacing, require_writable
-from keyhop.options import Part
+from keyhop.options import Mode, Part
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -25,9 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VIDEO",
         help="scored on NAME.gt.txt or NAME.box.csv if there is one",
     )
+    add("--mode", choices=get_args(Mode), help="the one to measure (default: as in keyhop detect)")
     add("--curves", action="store_true", help="also run each method at several fixed intervals")
-    add("--ablation", action="store_true", help="also run MMNet with each part left out")
+    add("--ablation", action="store_true", help="also run the mode with each part left out")
     add("--plot", type=Path, metavar="FILE.png", help="draw speed against accuracy")
+    add("--keep", type=Path, metavar="DIR", help="write each row's results in a folder here")
     add("--json", action="store_true", help="print JSON, not a table")
     latency.add_arguments(parser)
     add_model_arguments(parser)
@@ -40,8 +42,8 @@ def run(parsed: argparse.Namespace) -> int:
         probe(video)
     if not latency.is_wanted(parsed):
         return _compare_modes(parsed)
-    if parsed.curves or parsed.ablation or parsed.plot:
-        raise KeyhopError("Latency is a run of its own. Leave out --curves, --ablation and --plot.")
+    if parsed.curves or parsed.ablation or parsed.plot or parsed.keep:
+        raise KeyhopError("Latency is a run of its own. Leave out --curves, --ablation, --plot and --keep.")
     return latency.run(parsed)
 
 
@@ -52,8 +54,6 @@ def _compare_modes(parsed: argparse.Namespace) -> int:
     from keyhop.evaluation.presentation import markdown_table, save_plot
     from keyhop.pipeline import find_bundle
 
-    if parsed.ablation and parsed.bundle:
-        raise KeyhopError("An ablation exports bundles of its own. Give --model or --weights, not --bundle.")
     if parsed.plot:
         if parsed.plot.suffix.lower() not in PLOT_SUFFIXES:
             raise KeyhopError(
@@ -62,17 +62,32 @@ def _compare_modes(parsed: argparse.Namespace) -> int:
         refuse_overwriting(parsed.videos, [parsed.plot])
         require_writable(parsed.plot)
 
+    if parsed.keep:
+        refuse_overwriting([], [parsed.keep / f"{video.stem}.jsonl" for video in parsed.videos])
+        require_writable(parsed.keep / ".probe")
+
+    choice = (parsed.bundle, parsed.model, parsed.size, parsed.weights)
+    bundle = find_bundle(*choice)
+    mode, is_preset = bundle.choose_mode(parsed.mode), bundle.manifest.architecture != "detr"
+    if (parsed.curves and mode != "fast") or (is_preset and (parsed.curves or parsed.ablation)):
+        raise KeyhopError("--curves is for fast mode, and neither it nor --ablation is for a preset.")
+    if mode == "fast" and parsed.ablation and parsed.bundle:
+        raise KeyhopError("An ablation exports bundles of its own. Give --model or --weights, not --bundle.")
     # All are built first, so that a failure to build wastes no timing.
-    bundles = {
-        without: find_bundle(parsed.bundle, parsed.model, parsed.size, parsed.weights, without).folder
-        for without in (None, *get_args(Part) * parsed.ablation)
-    }
-    bench = Bench(parsed.videos, bundles, parsed.backend, parsed.precision)
-    speedup = min(bench.measure(variant).speedup for variant in (variants.FAST, variants.LIVE))
-    # Rounded down, so that a baseline's detector runs alone cost at least what all of fast mode does.
-    others = variants.baselines(interval=max(1, int(speedup)))
-    for variant in others + variants.curves() * parsed.curves + variants.ablations() * parsed.ablation:
-        bench.measure(variant)
+    parts = get_args(Part) if mode == "fast" and parsed.ablation else ()
+    bundles = {None: bundle.folder} | {part: find_bundle(*choice, part).folder for part in parts}
+    together = variants.accurate_ablations() if mode == "accurate" and parsed.ablation else []
+    bench = Bench(parsed.videos, bundles, parsed.backend, parsed.precision, together, parsed.keep)
+    if mode == "accurate":
+        bench.measure(variants.ACCURATE)
+    elif mode == "fast" and is_preset:
+        bench.measure(variants.FAST)
+    elif mode == "fast":
+        speedup = min(bench.measure(variant).speedup for variant in (variants.FAST, variants.LIVE))
+        # Rounded down, so that a baseline's detector runs alone cost at least what all of fast mode does.
+        others = variants.baselines(interval=max(1, int(speedup)))
+        for variant in others + variants.curves() * parsed.curves + variants.ablations() * parsed.ablation:
+            bench.measure(variant)
 
     rows, bytetrack = list(bench.rows.values()), bench.bytetrack_idf1()
     truth = "labels" if bench.labelled else "frame mode's boxes"

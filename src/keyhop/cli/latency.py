@@ -8,12 +8,10 @@ import platform
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
 
 from keyhop.cli import preset_latency
 from keyhop.cli.model_arguments import model_choice
 from keyhop.files import fingerprint, refuse_overwriting, require_writable, sha256_of
-from keyhop.options import Mode
 from keyhop.tables import markdown
 
 log = logging.getLogger(__name__)
@@ -30,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("latency").add_argument
     add("--latency", action="store_true", help="instead, time each stage of a live frame: p50, p95 and p99")
     add("--presets", action="store_true", help="instead, time the papers' presets against their frame modes")
-    add("--mode", choices=get_args(Mode), help="the mode to time (default: as in keyhop detect)")
     add("--save-baseline", type=Path, metavar="FILE.json", help="keep those times as this device's baseline")
     add(
         "--baseline",
@@ -41,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def is_wanted(parsed: argparse.Namespace) -> bool:
-    return bool(parsed.latency or parsed.presets or parsed.mode or parsed.save_baseline or parsed.baseline)
+    return bool(parsed.latency or parsed.presets or parsed.save_baseline or parsed.baseline)
 
 
 def run(parsed: argparse.Namespace) -> int:

@@ -1,13 +1,22 @@
-"""What fast mode has to beat between key frames. Each replaces a part of `FastStream`."""
+"""What the modes have to beat. Fast mode's each replace a part of `FastStream`."""
+
+from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 
+from keyhop.boxes import iou
 from keyhop.runtime.carry import Course
 from keyhop.runtime.memory import Estimate
 from keyhop.runtime.objects import Objects
+from keyhop.runtime.streams import Answer, Stream
+from keyhop.runtime.tracks import Tracks
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.motion import Motion
+
+AVERAGED_REACH = 3
+AVERAGED_OVERLAP = 0.5
 
 
 class HoldCarrier:
@@ -36,3 +45,50 @@ class NoMotion(MotionEstimator):
 
     def measure(self, frame: Frame, before: np.ndarray, after: np.ndarray) -> Motion:
         return Motion.still(before, after)
+
+
+class AveragedStream:
+    """`frame` mode with each box and score averaged over the frames around it, for accurate mode to beat."""
+
+    def __init__(self, frames: Stream[np.ndarray]) -> None:
+        self._frames = frames
+        self.prepare = frames.prepare
+        self._tracks = Tracks()
+        self._window: deque[Answer] = deque(maxlen=2 * AVERAGED_REACH + 1)
+        self._waiting: deque[Frame] = deque()
+
+    def push(self, frame: Frame, prepared: np.ndarray) -> Iterator[Answer]:
+        self._window.extend(self._frames.push(frame, prepared))
+        self._waiting.append(frame)
+        if len(self._waiting) > AVERAGED_REACH:
+            yield self._answer_oldest()
+
+    def finish(self) -> Iterator[Answer]:
+        while self._waiting:
+            yield self._answer_oldest()
+
+    def _answer_oldest(self) -> Answer:
+        frame = self._waiting.popleft()
+        near = [
+            each.objects for each in self._window if abs(each.frame.index - frame.index) <= AVERAGED_REACH
+        ]
+        return Answer(frame, True, self._tracks.link(averaged(near), frame.index, frame.time))
+
+
+def averaged(frames: list[Objects]) -> Objects:
+    """The strongest box gathers the closest of its label from each frame. A frame with none scores 0."""
+    found = sum(frames, Objects.none())
+    of_frame = np.repeat(np.eye(len(frames)), list(map(len, frames)), axis=1)
+    overlaps = iou(found.boxes[:, None], found.boxes) * (found.labels[:, None] == found.labels)
+    free, seeds = np.ones(len(found), bool), []
+    boxes, scores = found.boxes.copy(), found.scores.copy()
+    for seed in np.argsort(-found.scores):
+        candidates = of_frame * (overlaps[seed] * free)
+        if free[seed] and len(members := candidates.argmax(1)[candidates.max(1) >= AVERAGED_OVERLAP]):
+            free[members], weights = False, found.scores[members]
+            boxes[seed], scores[seed] = (
+                weights @ found.boxes[members] / weights.sum(),
+                weights.sum() / len(frames),
+            )
+            seeds.append(seed)
+    return Objects.detected(boxes[seeds], scores[seeds], found.labels[seeds])

@@ -3,13 +3,16 @@
 import importlib.util
 import logging
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +21,9 @@ from keyhop.evaluation.accuracy import accuracy_on_labels, accuracy_on_reference
 from keyhop.evaluation.labels import labels_beside
 from keyhop.evaluation.runs import Run
 from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
-from keyhop.evaluation.variants import FRAME, Order, Variant
+from keyhop.evaluation.variants import FRAME, Variant
+from keyhop.evaluation.worker import Order, Receipt
+from keyhop.files import replacing
 from keyhop.options import BackendName, Part, Precision
 
 log = logging.getLogger(__name__)
@@ -32,7 +37,7 @@ class Row:
     seconds: float
     frames_per_second: float
     speedup: float
-    peak_megabytes: float
+    peak_megabytes: float | None
     ap50: float
     ap: float
     key_share: float
@@ -41,6 +46,12 @@ class Row:
     """Of the objects that `frame` mode follows for a second."""
     median_delay_frames: float | None
     idf1: float | None
+
+
+class _Outcome(NamedTuple):
+    runs: list[Run]
+    seconds: float
+    megabytes: float | None = None
 
 
 class Bench:
@@ -52,7 +63,11 @@ class Bench:
         bundles: Mapping[Part | None, Path],
         backend: BackendName,
         precision: Precision | None,
+        together: Sequence[Variant] = (),
+        keep: Path | None = None,
     ) -> None:
+        """`together` share `frame` mode's runs of the detector. Results are copied to `keep`."""
+        self._keep = keep
         self._videos = videos
         self._bundles = bundles
         self._backend = backend
@@ -63,13 +78,14 @@ class Bench:
             raise KeyhopError(
                 f"{videos[found.index(None)]} has no labels but others do. Bench the two kinds apart."
             )
-        self._reference, self._frame_seconds, megabytes = self._run(FRAME)
+        outcomes = dict(zip([FRAME, *together], self._run([FRAME, *together]), strict=True))
+        self._reference, self._frame_seconds, _ = outcomes[FRAME]
         for video, labels, run in zip(videos, self._labels, self._reference, strict=False):
             if labels.frames.max() >= len(run.times):
                 raise KeyhopError(
                     f"{video} has {len(run.times)} frames, but its labels go on. Check that they match."
                 )
-        self.rows = {FRAME: self._row(FRAME, self._reference, self._frame_seconds, megabytes)}
+        self.rows = {variant: self._row(variant, *outcome) for variant, outcome in outcomes.items()}
 
     @property
     def labelled(self) -> bool:
@@ -77,26 +93,26 @@ class Bench:
 
     def measure(self, variant: Variant) -> Row:
         if variant not in self.rows:
-            row = self.rows[variant] = self._row(variant, *self._run(variant))
+            row = self.rows[variant] = self._row(variant, *self._run([variant])[0])
             log.info("  %.2fx, AP50 %.1f, AP %.1f", row.speedup, row.ap50, row.ap)
         return self.rows[variant]
 
     def bytetrack_idf1(self) -> float | None:
         return self._idf1(self._reference, bytetrack_people)
 
-    def _run(self, variant: Variant) -> tuple[list[Run], float, float]:
-        """Results, wall seconds and peak megabytes of a fresh process, start-up and decoding included."""
-        log.info("Running %s", variant.name)
+    def _run(self, variants: Sequence[Variant]) -> list[_Outcome]:
+        """In a fresh process. One variant alone is timed whole, start-up and decoding included."""
+        log.info("Running %s", "; ".join(variant.name for variant in variants))
         with tempfile.TemporaryDirectory() as folder:
             order = Order(
-                variant=variant,
-                bundle=self._bundles[variant.without],
+                variants=list(variants),
+                bundle=self._bundles[variants[0].without],
                 backend=self._backend,
                 precision=self._precision,
                 videos=self._videos,
                 folder=Path(folder),
             )
-            command = [sys.executable, "-m", "keyhop.evaluation.variants"]
+            command = [sys.executable, "-m", "keyhop.evaluation.worker"]
             started = time.perf_counter()
             pipe = subprocess.PIPE
             with subprocess.Popen(
@@ -109,14 +125,25 @@ class Bench:
                 _, failed, usage = os.wait4(worker.pid, 0)
             seconds = time.perf_counter() - started
             if failed:
-                raise KeyhopError(
-                    f"{variant.name} failed: {last_line.removeprefix('keyhop.errors.KeyhopError: ')}"
-                )
-            self.device = last_line
-            runs = [Run.read(order.results_path(position)) for position in range(len(self._videos))]
-        return runs, seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+                raise KeyhopError(f"{variants[-1].name} failed: {last_line}")
+            receipt = Receipt.model_validate_json(last_line)
+            self.device = receipt.device
+            runs = [self._collect(order, variant) for variant in variants]
+        if receipt.seconds:
+            return list(map(_Outcome, runs, receipt.seconds))
+        return [_Outcome(runs[0], seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)]
 
-    def _row(self, variant: Variant, runs: list[Run], seconds: float, megabytes: float) -> Row:
+    def _collect(self, order: Order, variant: Variant) -> list[Run]:
+        paths = [order.results_path(variant, video) for video in range(len(self._videos))]
+        for path, video in zip(paths, self._videos, strict=True):
+            if self._keep:
+                with replacing(
+                    self._keep / re.sub(r"\W+", "-", variant.name) / f"{video.stem}.jsonl"
+                ) as draft:
+                    shutil.copyfile(path, draft)
+        return list(map(Run.read, paths))
+
+    def _row(self, variant: Variant, runs: list[Run], seconds: float, megabytes: float | None) -> Row:
         frames = sum(len(run.times) for run in runs)
         ap50, ap = (
             accuracy_on_labels(runs, self._labels)

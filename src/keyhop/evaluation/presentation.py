@@ -24,6 +24,7 @@ PLOTTED = {
     "frame": "black",
     "fast": "#1f6feb",
     "fast --no-lookahead": "#2da44e",
+    "accurate": "#8250df",
     "shift by motion": "#d4760a",
     "hold boxes": "#8c959f",
 }

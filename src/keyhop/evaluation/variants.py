@@ -1,20 +1,14 @@
-"""The ways of running that a benchmark compares. Each runs this module as a program, to be timed whole."""
+"""The ways of running that a benchmark compares."""
 
-import sys
-from contextlib import closing
-from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from keyhop.evaluation.baselines import HoldCarrier, NoMotion, ShiftCarrier
-from keyhop.options import BackendName, Mode, Part, Precision, RunOptions
-from keyhop.outputs.json_lines import JsonLines
-from keyhop.pipeline import Pipeline
+from keyhop.options import Mode, Part
 
-MIN_SCORE = 0.05
 CURVE_INTERVALS = (6, 8, 16)
 ABLATION_INTERVAL = 8
+ABLATION_STRIDE = 2
 PART_NAMES = {
     "residual": "the residual",
     "lstm": "the LSTM",
@@ -30,12 +24,23 @@ class Variant(BaseModel, frozen=True):
     carrier: Literal["memory", "shift", "hold"] = "memory"
     motion: bool = True
     without: Part | None = None
+    averaged: bool = False
+    level: Literal["pixel", "object"] | None = None
+    """The only one at which accurate mode aggregates."""
+    stride: int | None = None
 
     @property
     def series(self) -> str:
         """Its name, less its interval."""
         if self.mode == "frame":
-            return "frame"
+            return "frame, averaged over 7" if self.averaged else "frame"
+        if self.mode == "accurate":
+            name = "accurate" if self.lookahead else "accurate --no-lookahead"
+            return (
+                name
+                + f", {self.level} level only" * bool(self.level)
+                + f", stride {self.stride}" * bool(self.stride)
+            )
         if self.carrier != "memory":
             return {"hold": "hold boxes", "shift": "shift by motion"}[
                 self.carrier
@@ -50,6 +55,7 @@ class Variant(BaseModel, frozen=True):
 
 
 FRAME, FAST, LIVE = Variant(mode="frame"), Variant(lookahead=True), Variant()
+ACCURATE = Variant(mode="accurate", lookahead=True)
 
 
 def baselines(interval: int) -> list[Variant]:
@@ -83,32 +89,14 @@ def ablations() -> list[Variant]:
     ]
 
 
-class Order(BaseModel):
-    variant: Variant
-    bundle: Path
-    backend: BackendName
-    precision: Precision | None
-    videos: list[Path]
-    folder: Path
-
-    def results_path(self, position: int) -> Path:
-        return self.folder / f"{position}.jsonl"
-
-
-def carry_out(order: Order) -> str:
-    """Do what `keyhop detect` does, with the variant's parts swapped in. Return the device."""
-    variant = order.variant
-    pipeline = Pipeline(bundle=order.bundle, backend=order.backend, precision=order.precision)
-    options = RunOptions(variant.mode, variant.lookahead, variant.interval, MIN_SCORE)
-    for position, video in enumerate(order.videos):
-        parts: dict[str, Any] = {} if variant.motion else {"estimator": NoMotion()}
-        if variant.carrier != "memory":
-            parts["start_carrier"] = HoldCarrier if variant.carrier == "hold" else ShiftCarrier
-        with closing(JsonLines(order.results_path(position))) as sink:
-            for result in pipeline.run(video, options, **parts):
-                sink.write(result)
-    return pipeline.device
-
-
-if __name__ == "__main__":
-    print(carry_out(Order.model_validate_json(sys.stdin.read())))
+def accurate_ablations() -> list[Variant]:
+    """As in the TSFA paper's Table 2."""
+    dense = ACCURATE.model_copy(update={"stride": 1})
+    return [
+        Variant(mode="frame", averaged=True),
+        *(dense.model_copy(update={"level": level}) for level in ("pixel", "object")),
+        dense,
+        dense.model_copy(update={"stride": ABLATION_STRIDE}),
+        ACCURATE,
+        Variant(mode="accurate"),
+    ]
