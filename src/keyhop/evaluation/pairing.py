@@ -70,6 +70,8 @@ def read_matching(path: Path, labels: Labels) -> Run:
 
 
 def _files_in(place: Path) -> Iterator[tuple[Path, str]]:
+    if not place.exists():
+        raise KeyhopError(f"{place} does not exist. Check the path.")
     if not place.is_dir():
         yield place, place.stem
         return

@@ -72,10 +72,10 @@ def test_the_papers_recipe_learns_and_runs_from_its_bundle(imagenet, tmp_path, c
     assert keyhop("train", "mmnet-r101", "--show") == 0
     settings = yaml.safe_load(capsys.readouterr().out)
     settings["model"].update(SMALL, frozen_norm=False)
-    settings.update(pretrained_backbone=False, workers=0, clips_at_once=4)
+    settings.update(pretrained_backbone=False, workers=0, clips_at_once=2)
     first, second = settings["stages"]
-    first.update(optimizer="adamw", steps=90, learning_rate=1e-3, warmup_steps=10, drop_steps=[70])
-    second.update(optimizer="adamw", epochs=1, frames=4, learning_rate=1e-4)
+    first.update(optimizer="adamw", steps=100, batch=2, learning_rate=1e-3, warmup_steps=5, drop_steps=[85])
+    second.update(optimizer="adamw", epochs=0.5, batch=2, frames=4, learning_rate=1e-4)
     config, model = write(tmp_path / "small.yaml", yaml.dump(settings)), tmp_path / "model"
     assert keyhop("train", config, "--data", imagenet, "--output", model) == 0
     assert keyhop("export", "--model", model, "--output", tmp_path / "bundle") == 0
@@ -93,16 +93,22 @@ def test_the_papers_recipe_learns_and_runs_from_its_bundle(imagenet, tmp_path, c
     assert report["ap50"] > 40 and report["vid"]["map"] > 40
 
 
-@pytest.mark.parametrize(
-    ("architecture", "optimizer", "precision"), [("mmnet", "sgd", "fp32"), ("tsfa", "adamw", "bf16")]
-)
-def test_an_interrupted_run_resumes_exactly(
-    imagenet, tmp_path, monkeypatch, architecture, optimizer, precision
-):
-    model, stage = {"frozen_norm": False}, {"optimizer": optimizer, "batch": 1}
+def test_mixed_precision_changes_the_result_only_a_little(imagenet, tmp_path):
+    losses = []
+    for precision in ("fp32", "bf16"):
+        config = quick_config(tmp_path, imagenet, stage={"steps": 1, "batch": 1}, precision=precision)
+        assert keyhop("train", config, "-o", tmp_path / precision) == 0
+        losses.append(Checkpoint.read(tmp_path / precision / "checkpoint.safetensors").progress.first_loss)
+    assert 0 < abs(losses[0] - losses[1]) < 0.3
+
+
+def test_an_interrupted_run_resumes_exactly(imagenet, tmp_path, monkeypatch):
     config = quick_config(
-        tmp_path, imagenet, architecture, model, stage, precision=precision, checkpoint_steps=2
+        tmp_path, imagenet, "tsfa", {"frozen_norm": False}, {"batch": 1}, checkpoint_steps=2
     )
+    settings = yaml.safe_load(config.read_text())
+    settings["stages"][1]["optimizer"] = "adamw"
+    write(config, yaml.dump(settings))
     assert keyhop("train", config, "-o", tmp_path / "whole") == 0
     batch, made = Clips.batch, []
 

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
@@ -197,6 +198,8 @@ def _accelerated(recipe: Recipe) -> Iterator[Accelerator]:
         precision = "bf16" if has_bf16 else "fp16" if has_gpu else "fp32"
     if precision == "fp16" and not has_gpu:
         raise KeyhopError("Training in fp16 needs a GPU, and none was found. Set precision to auto.")
+    # Of 1x1 kernels, whose strides differ only along axes of length 1.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     accelerator = Accelerator(
         cpu=not has_gpu,
         mixed_precision=precision.replace("fp32", "no"),

@@ -176,5 +176,5 @@ def _optimizer(network: nn.Module, stage: Stage) -> torch.optim.Optimizer:
         for decays, decay in ((True, stage.weight_decay), (False, 0))
     ]
     if stage.optimizer == "adamw":
-        return torch.optim.AdamW(groups, stage.learning_rate)
+        return torch.optim.AdamW(groups, stage.learning_rate, fused=True)
     return torch.optim.SGD(groups, stage.learning_rate, MOMENTUM)
