@@ -78,6 +78,12 @@ def test_mot17_classes_and_flags(tmp_path):
     assert np.flatnonzero(newer.distractors).tolist() == [2, 5]
 
 
+def test_a_lost_cell_does_not_shift_the_others_in_silence(tmp_path):
+    rows = "1,1,5,5,9,9,1,-1,-1,-1\n2,1,5,5,9,9,1\n3,1,5,5,9,9,1,,,\n4,1,5,9,9,1,-1,-1,-1\n"
+    with pytest.raises(KeyhopError, match="line 4 has 9 cells, but line 1 has 10"):
+        read_labels(write(tmp_path / "a.txt", rows))
+
+
 def test_cvat_names_its_own_classes(tmp_path):
     write(tmp_path / "gt/labels.txt", "forklift\npallet\n")
     labels = read_labels(write(tmp_path / "gt/gt.txt", "1,1,0,0,9,9,1,2,1"))

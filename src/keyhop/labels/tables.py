@@ -92,7 +92,8 @@ def _read_mot(path: Path) -> Labels:
     distracting: Sequence[int] = MOT20_DISTRACTORS if name.startswith("MOT20") else DISTRACTORS
     names = {**VEHICLES, **NEVER_SCORED, **dict.fromkeys([*PEDESTRIANS, *distracting], "person")}
     unscored = [*distracting, *NEVER_SCORED]
-    if (listed := path.with_name("labels.txt")).exists() and listed != path:  # As CVAT exports them.
+    listed = path.with_name("labels.txt")  # As CVAT exports them.
+    if (folder or (kinds > 1).any()) and listed.exists() and listed != path:
         names = dict(enumerate(filter(None, map(str.strip, read_text(listed).split("\n"))), 1))
         distracting = unscored = []
     labels = Labels(
@@ -159,7 +160,8 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
     header: list[str] = []
     columns: list[int | None] = []
     rows: list[list[Any]] = []
-    lines = []
+    lines: list[int] = []
+    first: tuple[int, int] | None = None
     for number, line in enumerate(text.split("\n"), 1):
         place = f"{path}, line {number}"
         cells, separator = _split(line[:MOST_LINE_LENGTH].strip("\x1a\ufeff "))
@@ -191,6 +193,17 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
             raise KeyhopError(
                 f"{place}: {line[:60]!r} is not numbers in the form {form}: "
                 f"{_fault(names, columns, cells, row, whole)}. Correct or remove it."
+            )
+        # A cell lost or split in two would shift the rest. MOT 2015's last three may be left off.
+        marks = 0 if separator == " " else line.count(separator)
+        first_cells, first_marks = first = first or (len(cells), marks)
+        if (
+            len(cells) != first_cells
+            and not 0 < marks == first_marks
+            and {len(cells), first_cells} != {7, 10}
+        ):
+            raise KeyhopError(
+                f"{place} has {len(cells)} cells, but line {lines[0]} has {first_cells}. Make them alike."
             )
         rows.append(row)
         lines.append(number)
