@@ -53,9 +53,12 @@ build/tensorrt-headers:
 
 # Remakes the shipped weights. src/keyhop/weights/README.md lists the clips.
 CLIPS ?= ../shared/clips/train
+CLIP_FILES = $(sort $(wildcard $(CLIPS)/*.mp4 $(CLIPS)/*.avi))
 weights: $(INSTALLED)
-	$(BIN)/keyhop fit $(sort $(wildcard $(CLIPS)/*.mp4 $(CLIPS)/*.avi)) --from-scratch --steps 8000 \
+	$(BIN)/keyhop fit $(CLIP_FILES) --from-scratch --steps 8000 \
 		--output src/keyhop/weights/mmnet.safetensors
+	$(BIN)/keyhop fit $(CLIP_FILES) --from-scratch --steps 3500 --mode accurate \
+		--output src/keyhop/weights/tsfa.safetensors
 
 # trackers, the benchmark's ByteTrack, asks for a second OpenCV that would overwrite ours.
 $(INSTALLED): pyproject.toml constraints.txt
