@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from keyhop.errors import KeyhopError, first_line, require_extra
+from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture
 from keyhop.options import (
@@ -108,10 +108,8 @@ def _is_tsfa(weights: Path) -> bool:
     try:
         with safe_open(weights, "numpy") as file:
             return "tsfa" in (file.metadata() or {})
-    except (OSError, SafetensorError) as error:
-        raise KeyhopError(
-            f"{weights}: these are not weights ({first_line(error)}). Give a .safetensors file."
-        ) from error
+    except (OSError, SafetensorError):
+        return False  # Loading it will say what is wrong.
 
 
 def input_sizes(size: int | str) -> tuple[Size, ...]:
