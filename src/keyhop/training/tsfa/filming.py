@@ -34,16 +34,18 @@ def cut_out(picture: np.ndarray, box: np.ndarray) -> np.ndarray | None:
     return np.dstack([patch, alpha]) if alpha.mean() > 55 else None
 
 
+def replay(random: np.random.Generator, reel: Reel, frames: int, skip: int = 1) -> list[np.ndarray]:
+    """Every `skip`th frame from some place on. A reel that is too short skips less, or plays back again."""
+    skip = max(1, min(skip, (len(reel) - 1) // (frames - 1)))
+    steps = random.integers(max(1, len(reel) - skip * (frames - 1))) + skip * np.arange(frames)
+    last = len(reel) - 1
+    return [unpacked(reel[position]) for position in last - np.abs(steps % (2 * last) - last)]
+
+
 def film(
     random: np.random.Generator, reel: Reel, cutouts: Sequence[np.ndarray], canvas: Size, frames: int
 ) -> list[np.ndarray]:
-    skip = max(1, min(random.choice([1, 1, 2, 2, 3, 4]), (len(reel) - 1) // (frames - 1)))
-    steps = random.integers(max(1, len(reel) - skip * (frames - 1))) + skip * np.arange(frames)
-    # A reel that is too short plays back again.
-    last = len(reel) - 1
-    positions = last - np.abs(steps % (2 * last) - last)
-    sources = [unpacked(reel[position]) for position in positions[:: random.choice([1, -1])]]
-
+    sources = replay(random, reel, frames, random.choice([1, 1, 2, 2, 3, 4]))[:: random.choice([1, -1])]
     moves = random.random() < 0.45
     zoom = np.exp(random.uniform(np.log(0.45), np.log(1.4)) + random.normal(0, 0.06, 2))
     scales = zoom * (random.choice([1, -1]), 1) * np.exp(moves * _wander(random, frames, 0.006, 1))

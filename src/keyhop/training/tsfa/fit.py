@@ -1,6 +1,7 @@
 """`keyhop fit --mode accurate`: make shots, train, and settle the stride table. Every stage resumes."""
 
 import shutil
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from keyhop.runtime.objects import CONFIDENT
 from keyhop.training.descent import Descent
 from keyhop.training.teacher import held_back_start, require_enough_frames
 from keyhop.training.tsfa.loop import BATCHES, train
-from keyhop.training.tsfa.review import Review
+from keyhop.training.tsfa.review import Review, fair_bias
 from keyhop.training.tsfa.studio import Studio
 from keyhop.video.excerpts import choose_excerpts
 from keyhop.video.geometry import Size
@@ -63,16 +64,17 @@ def fit_tsfa(
     shots = studio.shots(count, cutouts, work / "training")
     if not (shots.target_scores >= CONFIDENT).any():
         raise KeyhopError("The detector finds no objects in these videos. Give video that shows some.")
-    held_back = Studio(detr, late, canvas, span, options.seed + 1).shots(
-        1 + count // 8, cutouts, work / "held-back"
-    )
+    studio = replace(studio, videos=late, seed=options.seed + 1)
+    held_back = studio.shots(1 + count // 8, cutouts, work / "held-back")
+    plain = replace(studio, plain=True).shots(1 + count // 8, cutouts, work / "plain")
 
     before = {"starting weights": Review(start, detr, held_back).agreement()} if start else {}
     rate = TUNING_RATE if start else SCRATCH_RATE
     descent = Descent(work / "checkpoint.safetensors", CHECKPOINT_STEPS, options.steps, rate, options.seed)
     train(network, detr, shots, descent)
+    network.score_bias.fill_(fair_bias(network, detr, plain))
     review = Review(network, detr, held_back)
-    review.refit()
+    review.refit_strides()
     save_tsfa(network, output)
     shutil.rmtree(work)
     return {"detector alone": review.detector_agreement(), **before, "fitted weights": review.agreement()}

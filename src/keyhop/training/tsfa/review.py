@@ -33,7 +33,6 @@ class _Case:
     """The detector's."""
     truth: Objects
     motion_iou: float
-    is_clean: bool
 
     def counts(self, bias: float) -> np.ndarray:
         return match_counts(replace(self.found, scores=expit(self.found.scores + bias)), self.truth)
@@ -47,10 +46,8 @@ class Review:
         self._trials = [list(_cases(network, detr, shots, stride)) for stride in range(1, LONGEST_STRIDE + 1)]
         self._speeds = np.digitize([case.motion_iou for case in self._trials[0]], network.sampling.thresholds)
 
-    def refit(self) -> None:
-        network = self._network
-        network.score_bias.fill_(self._fair_bias())
-        counts = self._counts()
+    def refit_strides(self) -> None:
+        network, counts = self._network, self._counts()
 
         def best(chosen: np.ndarray) -> int:
             enough = counts[:, chosen] if chosen.sum() >= LEAST_WINDOWS else counts
@@ -71,12 +68,13 @@ class Review:
         bias = self._network.score_bias.item()
         return np.array([[case.counts(bias) for case in cases] for cases in self._trials])
 
-    def _fair_bias(self) -> float:
-        """On clean frames, a threshold should let as many boxes through as it does of the detector's."""
-        clean = [case for case in self._trials[0] if case.is_clean]
-        wanted = sum(int((case.alone.scores >= CONFIDENT).sum()) for case in clean)
-        logits = np.sort(np.concatenate([[-MOST_BIAS], *(case.found.scores for case in clean)]))[::-1]
-        return float(np.clip(-logits[min(wanted, len(logits) - 1)], -MOST_BIAS, MOST_BIAS)) if wanted else 0.0
+
+def fair_bias(network: Tsfa, detr: Detr, plain: Shots) -> float:
+    """On footage as it is, a threshold should let as many boxes through as it does of the detector's."""
+    cases = list(_cases(network, detr, plain, stride=1))
+    wanted = sum(int((case.alone.scores >= CONFIDENT).sum()) for case in cases)
+    logits = np.sort(np.concatenate([[-MOST_BIAS], *(case.found.scores for case in cases)]))[::-1]
+    return float(np.clip(-logits[min(wanted, len(logits) - 1)], -MOST_BIAS, MOST_BIAS)) if wanted else 0.0
 
 
 def outcomes(network: Tsfa, detr: Detr, shots: Shots, stride: int) -> Iterator[tuple[Windows, Outcome]]:
@@ -102,7 +100,6 @@ def _cases(network: Tsfa, detr: Detr, shots: Shots, stride: int) -> Iterator[_Ca
             _each_frame(*detr.predict(windows.queries[:, 0])),
             _each_frame(windows.target_boxes, windows.target_scores, windows.target_labels),
             outcome.motion_logit.sigmoid().tolist(),
-            (windows.features == windows.clean_features).flatten(1).all(1).tolist(),
         )
 
 

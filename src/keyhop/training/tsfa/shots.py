@@ -16,10 +16,8 @@ from keyhop.runtime.accurate import cell_shifts, walk
 from keyhop.runtime.objects import CONFIDENT, Objects
 from keyhop.runtime.supports import Support
 from keyhop.runtime.tracks import Tracks
-from keyhop.training.tsfa.degrade import degrade
-from keyhop.training.tsfa.filming import Reel, cut_out, film, unpacked
+from keyhop.training.tsfa.filming import Reel, cut_out, unpacked
 from keyhop.video.flow import FlowEstimator
-from keyhop.video.geometry import Size
 
 SHOT_FRAMES = 32
 KEPT_PROPOSALS = 36
@@ -55,16 +53,7 @@ def gather_cutouts(random: np.random.Generator, detr: Detr, reels: Sequence[Reel
     return cutouts
 
 
-def make_shot(
-    random: np.random.Generator,
-    detr: Detr,
-    reel: Reel,
-    cutouts: Sequence[np.ndarray],
-    canvas: Size,
-    span: int,
-) -> Shots:
-    pictures = film(random, reel, cutouts, canvas, SHOT_FRAMES)
-    spoiled = degrade(random, pictures)
+def make_shot(detr: Detr, pictures: list[np.ndarray], spoiled: list[np.ndarray], span: int) -> Shots:
     features, queries, boxes, _, _ = _detect(detr, _batch(detr, spoiled))
     clean, clean_features = _batch(detr, pictures), features.clone()
     if changed := [index for index, picture in enumerate(pictures) if spoiled[index] is not picture]:

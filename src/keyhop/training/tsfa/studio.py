@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from joblib import Parallel, delayed
@@ -12,8 +13,9 @@ from tqdm import tqdm
 
 from keyhop.files import replacing
 from keyhop.models.detr import Detr
-from keyhop.training.tsfa.filming import Reel
-from keyhop.training.tsfa.shots import Shots, gather_cutouts, make_shot
+from keyhop.training.tsfa.degrade import degrade
+from keyhop.training.tsfa.filming import Reel, film, replay
+from keyhop.training.tsfa.shots import SHOT_FRAMES, Shots, gather_cutouts, make_shot
 from keyhop.video.geometry import Size
 
 
@@ -24,6 +26,8 @@ class Studio:
     canvas: Size
     span: int
     seed: int
+    plain: bool = False
+    """Show the videos as they are, neither filmed again nor spoiled."""
 
     def cutouts(self, count: int) -> list[np.ndarray]:
         random = np.random.default_rng(self.seed)
@@ -33,7 +37,15 @@ class Studio:
         """Each shot has a seed of its own, so a run that resumes makes the same ones."""
         path, random = folder / f"{number:05}.safetensors", np.random.default_rng([self.seed, number])
         if not path.exists():
-            shot = make_shot(random, self.detr, self._any_reel(random), cutouts, self.canvas, self.span)
+            reel = self._any_reel(random)
+            if self.plain:
+                pictures = spoiled = [
+                    cv2.resize(each, self.canvas) for each in replay(random, reel, SHOT_FRAMES)
+                ]
+            else:
+                pictures = film(random, reel, cutouts, self.canvas, SHOT_FRAMES)
+                spoiled = degrade(random, pictures)
+            shot = make_shot(self.detr, pictures, spoiled, self.span)
             with replacing(path) as draft:
                 save_file(shot._asdict(), draft)
         return path
