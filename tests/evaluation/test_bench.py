@@ -10,7 +10,7 @@ from footage import run_keyhop
 from keyhop import Detection, FrameResult, KeyhopError
 from keyhop.evaluation.accuracy import accuracy_on_labels
 from keyhop.evaluation.labels import labels_beside, read_labels
-from keyhop.evaluation.runs import Run
+from keyhop.evaluation.results_file import read_results
 from keyhop.evaluation.tracking import discovery_delays
 
 
@@ -26,7 +26,7 @@ def write_run(path, frames):
         for index, found in enumerate(frames)
     )
     path.write_text("".join(result.to_json() + "\n" for result in results))
-    return Run.read(path)
+    return read_results(path)[0]
 
 
 def test_the_command_compares_the_modes_and_baselines(coarse_pipeline, street, tmp_path):

@@ -124,10 +124,9 @@ def test_boxes_and_cells_are_carried_along_the_motion_either_way(frames, prepare
         assert 32 * cell_shifts(8, 10, support.outwards)[-1, ::-1, 4, 5] == pytest.approx(-travel, abs=0.7)
 
 
-def test_blur_is_no_cut(tmp_path):
-    pictures = [
-        cv2.GaussianBlur(each, (0, 0), 4) if n in (2, 3) else each for n, each in enumerate(pan(6, size=SIZE))
-    ]
+@pytest.mark.parametrize("spoil", [lambda each: cv2.GaussianBlur(each, (0, 0), 4), lambda each: each // 5])
+def test_blur_and_darkness_are_no_cut(tmp_path, spoil):
+    pictures = [spoil(each) if n in (2, 3) else each for n, each in enumerate(pan(6, size=SIZE))]
     stream = AccurateStream(Notary(), [SIZE], SAMPLING, lookahead=True)
     motions = [stream.prepare(frame)[1] for frame in read_frames(encode(tmp_path / "blur.mp4", pictures))]
     assert motions[0] is None and all(motions[1:])

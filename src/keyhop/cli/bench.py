@@ -48,7 +48,7 @@ def run(parsed: argparse.Namespace) -> int:
 
 
 def _compare_modes(parsed: argparse.Namespace) -> int:
-    require_extra("bench", "keyhop bench", "matplotlib", "pycocotools")
+    require_extra("bench", "keyhop bench", "matplotlib")
     from keyhop.evaluation import variants
     from keyhop.evaluation.bench import Bench
     from keyhop.evaluation.presentation import markdown_table, save_plot

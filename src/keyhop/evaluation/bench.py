@@ -19,6 +19,7 @@ import numpy as np
 from keyhop.errors import KeyhopError
 from keyhop.evaluation.accuracy import accuracy_on_labels, accuracy_on_reference
 from keyhop.evaluation.labels import labels_beside
+from keyhop.evaluation.results_file import read_results
 from keyhop.evaluation.runs import Run
 from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
 from keyhop.evaluation.variants import FRAME, Variant
@@ -98,7 +99,7 @@ class Bench:
         return self.rows[variant]
 
     def bytetrack_idf1(self) -> float | None:
-        return self._idf1(self._reference, bytetrack_people)
+        return self._idf1(self._reference, bytetrack_people) if importlib.util.find_spec("trackers") else None
 
     def _run(self, variants: Sequence[Variant]) -> list[_Outcome]:
         """In a fresh process. One variant alone is timed whole, start-up and decoding included."""
@@ -141,7 +142,7 @@ class Bench:
                     self._keep / re.sub(r"\W+", "-", variant.name) / f"{video.stem}.jsonl"
                 ) as draft:
                     shutil.copyfile(path, draft)
-        return list(map(Run.read, paths))
+        return [read_results(path)[0] for path in paths]
 
     def _row(self, variant: Variant, runs: list[Run], seconds: float, megabytes: float | None) -> Row:
         frames = sum(len(run.times) for run in runs)
@@ -171,6 +172,6 @@ class Bench:
 
     def _idf1(self, runs: list[Run], people: Callable[[Run], list[np.ndarray]]) -> float | None:
         clips = [(run, labels) for run, labels in zip(runs, self._labels, strict=False) if labels.all_people]
-        if not clips or importlib.util.find_spec("trackers") is None:
+        if not clips:
             return None
         return float(np.mean([idf1(people(run), labels) for run, labels in clips]))

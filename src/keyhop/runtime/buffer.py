@@ -7,11 +7,11 @@ from typing import Generic
 
 import numpy as np
 
-from keyhop.runtime.scheduler import CUT_MISFIT, cut_misfit
 from keyhop.runtime.streams import Answer
 from keyhop.runtime.strides import Sampling
 from keyhop.runtime.supports import Aggregator, Entry, Support
 from keyhop.runtime.tracks import Tracks
+from keyhop.video.cuts import is_new_scene
 from keyhop.video.flow import FlowEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
@@ -45,7 +45,7 @@ class AccurateStream(Generic[Entry]):
     def prepare(self, frame: Frame) -> tuple[np.ndarray, Motion | None]:
         image = frame.rgb(frame.view.closest_shape(self._sizes))
         motion = self._flow.observe(image, continues=frame.continues)
-        return image, None if motion is None or cut_misfit(motion) > CUT_MISFIT else motion
+        return image, None if motion is None or is_new_scene(motion) else motion
 
     def push(self, frame: Frame, prepared: tuple[np.ndarray, Motion | None]) -> Iterator[Answer]:
         image, motion = prepared

@@ -9,9 +9,10 @@ from keyhop.options import RunOptions
 from keyhop.runtime.buffer import AccurateStream
 from keyhop.runtime.detector import WEAKEST_SCORE
 from keyhop.runtime.preset_graphs import KEY_INTERVAL, PresetGraphs, Tensors
-from keyhop.runtime.scheduler import CUT_MISFIT, FixedScheduler, cut_misfit
+from keyhop.runtime.scheduler import FixedScheduler
 from keyhop.runtime.streams import Answer, FastStream, PerFrameStream, Stream
 from keyhop.runtime.tracks import Tracks
+from keyhop.video.cuts import is_cut
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
@@ -38,7 +39,7 @@ class DenseStream:
 
     def prepare(self, frame: Frame) -> Motion | None:
         motion = self._estimator.observe(frame, frame.view.closest_shape(self._sizes)).motion
-        return None if motion and not self._interval and cut_misfit(motion) > CUT_MISFIT else motion
+        return None if motion and not self._interval and is_cut(motion) else motion
 
     def push(self, frame: Frame, prepared: Motion | None) -> Iterator[Answer]:
         self._age += 1

@@ -2,11 +2,9 @@
 
 from typing import Protocol
 
-import cv2
-import numpy as np
-
 from keyhop.runtime.memory import Estimate
 from keyhop.runtime.objects import CONFIDENT, Objects
+from keyhop.video.cuts import is_cut
 from keyhop.video.motion import Motion
 
 MAX_AGE = 24
@@ -19,7 +17,6 @@ PATIENCE = 1.3
 LOOKAHEAD_THRIFT = 1.15
 """Look-ahead pays for its second pass with key frames this much further apart."""
 ABSENCE_WEIGHT = 0.3
-CUT_MISFIT = 0.35
 
 
 class Scheduler(Protocol):
@@ -69,7 +66,7 @@ class AdaptiveScheduler:
         self._doubt = 0.0
 
     def is_cut(self, motion: Motion) -> bool:
-        return cut_misfit(motion) > CUT_MISFIT
+        return is_cut(motion)
 
     def is_due(self, objects: Objects, estimate: Estimate) -> bool:
         self._age += 1
@@ -90,18 +87,3 @@ class AdaptiveScheduler:
 
     def _has_earned(self, share: float) -> bool:
         return self._doubt >= share * PATIENCE * self._thrift and self._credit >= share
-
-
-def cut_misfit(motion: Motion) -> float:
-    """The residual as a share of the picture's contrast, on blocks in which sensor noise cancels."""
-    height, width = motion.after.shape
-    picture, residual = (
-        cv2.resize(pixels, (width // 8, height // 8), interpolation=cv2.INTER_AREA).astype(np.float32)
-        for pixels in (motion.after, motion.residual)
-    )
-    contrast = max(_spread(picture), _spread(picture - residual))
-    return _spread(residual) / (contrast + 8)
-
-
-def _spread(values: np.ndarray) -> float:
-    return float(np.abs(values - values.mean()).mean())
