@@ -36,13 +36,14 @@ def test_motion_blur_leaves_things_in_place_and_is_never_the_benchmarks_flat_lin
     assert np.abs(trail[40, 26:55] - 1 / 29).sum() > 0.05
 
 
-def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch, capsys, caplog):
+def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch, capsys, caplog, request):
     class Killed(Exception):
         pass
 
     def killed(*_):
         raise Killed
 
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 16)
     monkeypatch.setattr(descent, "REPORT_STEPS", 8)

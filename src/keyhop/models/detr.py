@@ -118,6 +118,7 @@ def load_detr(name: str, *, for_export: bool = False) -> Detr:
             config=_config_without_timm(settings),
             key_mapping=_timm_to_transformers_names(),
             use_safetensors=True,
+            dtype=torch.float32,
             attn_implementation="eager" if for_export else None,
             output_loading_info=True,
         )
