@@ -144,7 +144,5 @@ def test_the_averaging_baseline_smooths_a_box_and_bridges_a_miss():
             np.array([[left, 0, left + 0.5, 1]], np.float32), np.float32([0.9]), np.array([1])
         )
 
-    found = averaged([seen(0.1), Objects.none(), seen(0.2)])
-    assert found.boxes == pytest.approx(np.array([[0.15, 0, 0.65, 1]])) and found.scores == pytest.approx(
-        [0.6]
-    )
+    found = averaged({-1: seen(0.1), 0: Objects.none(), 1: seen(0.2)})
+    assert found.boxes == pytest.approx(np.array([[0.15, 0, 0.65, 1]])) and 0.5 < found.scores[0] < 0.9

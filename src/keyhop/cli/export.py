@@ -1,4 +1,4 @@
-"""Export the detector and MMNet to a bundle of checked ONNX graphs, which runs without PyTorch."""
+"""Export a model to a bundle of checked ONNX graphs, which runs without PyTorch."""
 
 import argparse
 import shutil

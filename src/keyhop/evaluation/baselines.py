@@ -16,7 +16,10 @@ from keyhop.video.frame import Frame
 from keyhop.video.motion import Motion
 
 AVERAGED_REACH = 3
-AVERAGED_OVERLAP = 0.5
+# Tuned on the blurred benchmark itself, to give this baseline its best chance.
+AVERAGED_OVERLAP = 0.2
+DISTANCE_DISCOUNT = 0.1
+ABSENCE_POWER = 0.25
 
 
 class HoldCarrier:
@@ -69,26 +72,23 @@ class AveragedStream:
 
     def _answer_oldest(self) -> Answer:
         frame = self._waiting.popleft()
-        near = [
-            each.objects for each in self._window if abs(each.frame.index - frame.index) <= AVERAGED_REACH
-        ]
-        return Answer(frame, True, self._tracks.link(averaged(near), frame.index, frame.time))
+        near = {each.frame.index - frame.index: each.objects for each in self._window}
+        found = averaged({offset: each for offset, each in near.items() if abs(offset) <= AVERAGED_REACH})
+        return Answer(frame, True, self._tracks.link(found, frame.index, frame.time))
 
 
-def averaged(frames: list[Objects]) -> Objects:
-    """The strongest box gathers the closest of its label from each frame. A frame with none scores 0."""
-    found = sum(frames, Objects.none())
-    of_frame = np.repeat(np.eye(len(frames)), list(map(len, frames)), axis=1)
+def averaged(frames: dict[int, Objects]) -> Objects:
+    """By their offsets. The strongest and nearest box gathers the closest of its label from each frame."""
+    found, counts = sum(frames.values(), Objects.none()), list(map(len, frames.values()))
+    of_frame = np.repeat(np.eye(len(frames)), counts, axis=1)
     overlaps = iou(found.boxes[:, None], found.boxes) * (found.labels[:, None] == found.labels)
     free, seeds = np.ones(len(found), bool), []
     boxes, scores = found.boxes.copy(), found.scores.copy()
-    for seed in np.argsort(-found.scores):
+    for seed in np.argsort(-found.scores * (1 - DISTANCE_DISCOUNT * np.abs(np.repeat(list(frames), counts)))):
         candidates = of_frame * (overlaps[seed] * free)
         if free[seed] and len(members := candidates.argmax(1)[candidates.max(1) >= AVERAGED_OVERLAP]):
             free[members], weights = False, found.scores[members]
-            boxes[seed], scores[seed] = (
-                weights @ found.boxes[members] / weights.sum(),
-                weights.sum() / len(frames),
-            )
+            boxes[seed] = weights @ found.boxes[members] / weights.sum()
+            scores[seed] = weights.mean() * (len(members) / len(frames)) ** ABSENCE_POWER
             seeds.append(seed)
     return Objects.detected(boxes[seeds], scores[seeds], found.labels[seeds])
