@@ -16,6 +16,13 @@ from keyhop.training.tsfa import fit
 from keyhop.training.tsfa.degrade import _shake, degrade
 
 
+@pytest.fixture(autouse=True)
+def denormals_restored():
+    """A fit flushes them for its whole process, which here goes on to other tests."""
+    yield
+    torch.set_flush_denormal(False)
+
+
 @settings(max_examples=12)
 @given(seed=st.integers(0, 2**32))
 def test_spoiling_keeps_each_pictures_form_and_never_touches_the_clean_ones(seed):
@@ -36,14 +43,13 @@ def test_motion_blur_leaves_things_in_place_and_is_never_the_benchmarks_flat_lin
     assert np.abs(trail[40, 26:55] - 1 / 29).sum() > 0.05
 
 
-def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch, capsys, caplog, request):
+def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch, capsys, caplog):
     class Killed(Exception):
         pass
 
     def killed(*_):
         raise Killed
 
-    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 16)
     monkeypatch.setattr(descent, "REPORT_STEPS", 8)
@@ -75,6 +81,14 @@ def test_bad_input_is_named_before_any_training(street, tmp_path, caplog, option
     short = reencode(street, tmp_path / "short.mp4", range(3))
     assert main(["fit", str(short), "-o", str(tmp_path / "mine.safetensors"), *options]) == 1
     assert cause in caplog.text
+
+
+def test_video_with_nothing_to_judge_by_is_refused(small_detr, street, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(fit, "CONFIDENT", 0.99)
+    options = ["--mode", "accurate", "--model", str(small_detr), "--size", "128x128", "--steps", "1"]
+    assert main(["fit", str(street), "-o", str(tmp_path / "mine.safetensors"), *options]) == 1
+    assert "no objects in the last fifth" in caplog.text
 
 
 def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):

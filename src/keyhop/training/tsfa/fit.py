@@ -61,12 +61,15 @@ def fit_tsfa(
     studio = Studio(detr, early, canvas, span, options.seed)
     count = min(MOST_SHOTS, 1 + options.steps * BATCHES[device] // WINDOWS_PER_SHOT)
     cutouts = studio.cutouts(min(MOST_CUTOUTS, 2 * count))
+    judging = replace(studio, videos=late, seed=options.seed + 1)
+    plain = replace(judging, plain=True).shots(1 + count // 8, cutouts, work / "plain")
+    if not (plain.target_scores >= CONFIDENT).any():
+        raise KeyhopError(
+            "The detector finds no objects in the last fifth of these videos, which is held back to judge by. "
+            "Give video that shows some throughout."
+        )
+    held_back = judging.shots(1 + count // 8, cutouts, work / "held-back")
     shots = studio.shots(count, cutouts, work / "training")
-    if not (shots.target_scores >= CONFIDENT).any():
-        raise KeyhopError("The detector finds no objects in these videos. Give video that shows some.")
-    studio = replace(studio, videos=late, seed=options.seed + 1)
-    held_back = studio.shots(1 + count // 8, cutouts, work / "held-back")
-    plain = replace(studio, plain=True).shots(1 + count // 8, cutouts, work / "plain")
 
     before = {"starting weights": Review(start, detr, held_back).agreement()} if start else {}
     rate = TUNING_RATE if start else SCRATCH_RATE
