@@ -65,7 +65,7 @@ def fit_tsfa(
     plain = replace(judging, plain=True).shots(1 + count // 8, cutouts, work / "plain")
     if not (plain.target_scores >= CONFIDENT).any():
         raise KeyhopError(
-            "The detector finds no objects in the last fifth of these videos, which is held back to judge by. "
+            "The detector finds no objects in the last fifth of these videos, which is held back. "
             "Give video that shows some throughout."
         )
     held_back = judging.shots(1 + count // 8, cutouts, work / "held-back")
