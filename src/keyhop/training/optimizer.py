@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from keyhop.training.optimizer_state import restore_state, state_tensors
+
 MATRIX_SIDES = range(12, 200)
 """For the shorter side. Muon works in bfloat16, in which a larger matrix takes a CPU seconds."""
 
@@ -49,20 +51,14 @@ class Optimizer:
 
     def tensors(self) -> dict[str, Tensor]:
         """The state, flat, for a safetensors checkpoint."""
-        return {
-            f"{name}/{index}/{key}": value.contiguous()
-            for name, part in self._parts.items()
-            for index, state in part.state_dict()["state"].items()
-            for key, value in state.items()
-        }
+        tensors: dict[str, Tensor] = {}
+        for name, part in self._parts.items():
+            tensors |= state_tensors(part, f"{name}/")
+        return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        saved = {name: part.state_dict() for name, part in self._parts.items()}
-        for path, value in tensors.items():
-            name, index, key = path.split("/")
-            saved[name]["state"].setdefault(int(index), {})[key] = value
         for name, part in self._parts.items():
-            part.load_state_dict(saved[name])
+            restore_state(part, f"{name}/", tensors)
 
 
 def _is_matrix(parameter: Tensor) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import replacing
+from keyhop.training.optimizer_state import restore_state, state_tensors
 
 NAME = "checkpoint.safetensors"
 NETWORK, OPTIMIZER = "network/", "optimizer/"
@@ -45,8 +46,7 @@ class Checkpoint:
     def of(cls, progress: Progress, network: nn.Module, optimizer: torch.optim.Optimizer) -> "Checkpoint":
         """A copy, which further training leaves alone."""
         tensors = {NETWORK + name: tensor for name, tensor in network.state_dict().items()}
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"{OPTIMIZER}{index}/{key}": value for key, value in state.items()}
+        tensors |= state_tensors(optimizer, OPTIMIZER)
         copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
         return cls(progress.model_copy(), copies)
 
@@ -71,16 +71,11 @@ class Checkpoint:
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        return self._under(NETWORK)
+        return {
+            name.removeprefix(NETWORK): each
+            for name, each in self.tensors.items()
+            if name.startswith(NETWORK)
+        }
 
     def restore_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        saved = optimizer.state_dict()
-        for name, tensor in self._under(OPTIMIZER).items():
-            index, key = name.split("/")
-            saved["state"].setdefault(int(index), {})[key] = tensor
-        optimizer.load_state_dict(saved)
-
-    def _under(self, prefix: str) -> dict[str, Tensor]:
-        return {
-            name.removeprefix(prefix): each for name, each in self.tensors.items() if name.startswith(prefix)
-        }
+        restore_state(optimizer, OPTIMIZER, self.tensors)
