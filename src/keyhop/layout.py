@@ -27,7 +27,7 @@ def module_of(architecture: Architecture, part: Literal["contents", "replay", "s
 
     contents: `contents_of(recipe)` and `sources_of(bundle, model)`, in PyTorch.
     replay: `replay(backend, layout, size, inputs)` and `measures(pairs)`, in NumPy.
-    streams: `make_stream(backend, layout, sizes, options, **replaced_parts)`.
+    streams: `make_stream(backend, layout, sizes, options)`. DETR's also takes parts to replace.
     """
     family = "detr" if architecture == "detr" else "presets"
     names = {"contents": "export.{}", "replay": "export.{}_replay", "streams": "runtime.{}"}

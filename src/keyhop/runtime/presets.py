@@ -9,8 +9,7 @@ from keyhop.options import RunOptions
 from keyhop.runtime.buffer import AccurateStream
 from keyhop.runtime.detector import WEAKEST_SCORE
 from keyhop.runtime.preset_graphs import KEY_INTERVAL, PresetGraphs, Tensors
-from keyhop.runtime.scheduler import FixedScheduler
-from keyhop.runtime.streams import Answer, FastStream, PerFrameStream, Stream
+from keyhop.runtime.streams import Answer, PerFrameStream, Stream
 from keyhop.runtime.tracks import Tracks
 from keyhop.video.cuts import is_cut
 from keyhop.video.estimator import MotionEstimator
@@ -25,13 +24,11 @@ class DenseStream:
     So no frame waits for the next key frame, and there is no doubt to schedule by.
     """
 
-    def __init__(
-        self, graphs: PresetGraphs, sizes: list[Size], estimator: MotionEstimator, interval: int | None
-    ) -> None:
+    def __init__(self, graphs: PresetGraphs, sizes: list[Size], interval: int | None) -> None:
         """As in the shipped fast mode, an `interval` that was asked for is kept even across cuts."""
         self._graphs = graphs
         self._sizes = sizes
-        self._estimator = estimator
+        self._estimator = MotionEstimator()
         self._interval = interval
         self._tracks = Tracks()
         self._state: Tensors = {}
@@ -56,25 +53,11 @@ class DenseStream:
         yield from ()
 
 
-def make_stream(
-    backend: Backend, layout: Layout, sizes: list[Size], options: RunOptions, **replaced_parts: Any
-) -> Stream[Any]:
-    """Benchmarks may replace the `estimator`, or give a `start_carrier` to take the memory's place."""
+def make_stream(backend: Backend, layout: Layout, sizes: list[Size], options: RunOptions) -> Stream[Any]:
     graphs = PresetGraphs(backend, layout, weakest=min(options.min_score, WEAKEST_SCORE))
     if options.mode == "frame":
         return PerFrameStream(graphs.detect_still, sizes)
     if options.mode == "accurate":
         assert layout.sampling
-        sampling = replaced_parts.get("sampling", layout.sampling)
-        return AccurateStream(graphs, sizes, sampling, lookahead=options.lookahead)
-    estimator = replaced_parts.get("estimator") or MotionEstimator()
-    if "start_carrier" not in replaced_parts:
-        return DenseStream(graphs, sizes, estimator, options.interval)
-    return FastStream(
-        lambda frame: graphs.detect_still(frame.rgb(frame.view.closest_shape(sizes))),
-        sizes,
-        replaced_parts["start_carrier"],
-        FixedScheduler(options.interval or KEY_INTERVAL),
-        estimator,
-        lookahead=options.lookahead,
-    )
+        return AccurateStream(graphs, sizes, layout.sampling, lookahead=options.lookahead)
+    return DenseStream(graphs, sizes, options.interval)
