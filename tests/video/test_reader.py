@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from footage import CAMERA, encode, pan, read_frames
 from keyhop import KeyhopError
+from keyhop.video.decoder import Clock
 from keyhop.video.geometry import Size
 from keyhop.video.prefetch import prefetch
-from keyhop.video.reader import Clock, probe
+from keyhop.video.reader import probe
 
 
 def difference(first, second):

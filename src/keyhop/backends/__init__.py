@@ -11,6 +11,8 @@ from keyhop.options import BackendName, Precision
 if TYPE_CHECKING:
     from keyhop.bundle import Bundle
 
+MOST_BATCH = 64
+
 DeviceTensor: TypeAlias = Any
 """A backend's own handle. The runtime only hands it back."""
 
@@ -21,6 +23,9 @@ class Backend(Protocol):
     @property
     def device(self) -> str:
         """What the graphs really run on, and in what precision, in words."""
+
+    def most_batch(self, graph: str) -> int:
+        """How many items one run of the graph can take."""
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         """Arrays are uploaded. Outputs stay on the device, and are valid for as long as they are held."""

@@ -15,7 +15,7 @@ class Batched:
         self._backend = backend
         self._batch = batch
         self.device = backend.device
-        self.wait = backend.wait
+        self.wait, self.most_batch = backend.wait, backend.most_batch
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         widened = {

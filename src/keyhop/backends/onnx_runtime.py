@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import onnxruntime
 
+from keyhop.backends import MOST_BATCH
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
 from keyhop.options import BackendName, Precision
@@ -43,6 +44,9 @@ class OnnxRuntimeBackend:
     @property
     def device(self) -> str:
         return f"{self._place.upper()} (ONNX Runtime {onnxruntime.__version__}, {self._precision.upper()})"
+
+    def most_batch(self, graph: str) -> int:
+        return MOST_BATCH
 
     def run(self, graph: str, **inputs: np.ndarray | onnxruntime.OrtValue) -> dict[str, onnxruntime.OrtValue]:
         if graph not in self._sessions:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from keyhop.backends import MOST_BATCH
 from keyhop.errors import KeyhopError
 from keyhop.layout import module_of
 from keyhop.models.graph_source import Source
@@ -40,6 +41,9 @@ class TorchBackend:
     def device(self) -> str:
         name = torch.cuda.get_device_name(self._place) if self._place.type == "cuda" else "CPU"
         return f"{name} (PyTorch {torch.__version__}, {self._precision.upper()})"
+
+    def most_batch(self, graph: str) -> int:
+        return MOST_BATCH
 
     def run(self, graph: str, **inputs: np.ndarray | Tensor) -> Tensors:
         tensors = {

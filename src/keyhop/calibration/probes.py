@@ -47,7 +47,7 @@ class _Tap:
         self._images = 0
         self.graphs: set[str] = set()
         self.device, self.upload, self.fetch = backend.device, backend.upload, backend.fetch
-        self.wait = backend.wait
+        self.wait, self.most_batch = backend.wait, backend.most_batch
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         self.graphs.add(graph)

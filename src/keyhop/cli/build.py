@@ -28,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> int:
+    from keyhop.backends import MOST_BATCH
     from keyhop.backends.tensorrt.machine import this_machine
-    from keyhop.export.build_profiles import MOST_BATCH, named_profile, profile_for_gpu
+    from keyhop.export.build_profiles import named_profile, profile_for_gpu
     from keyhop.pipeline import find_bundle
 
     folder, model = _source(parsed)

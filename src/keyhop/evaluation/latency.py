@@ -30,6 +30,7 @@ class Stopwatch:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.most_batch = backend.most_batch
         self.device, self.upload, self.fetch, self.wait = (
             backend.device,
             backend.upload,

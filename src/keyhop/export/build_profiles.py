@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from keyhop.backends import MOST_BATCH
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
 from keyhop.settings import read_settings
@@ -13,7 +14,6 @@ from keyhop.shapes import concrete_shape
 from keyhop.video.geometry import Size
 
 PROFILES = Path(__file__).parent / "profiles"
-MOST_BATCH = 64
 CAMERA_ASPECT = 16 / 9
 USUAL_SLOTS = 8
 

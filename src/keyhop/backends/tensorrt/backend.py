@@ -46,6 +46,12 @@ class TensorRtBackend:
             size = max(engine.device_memory_size_v2 for engine in self._engines.values())
             self._scratch = self._gpu.empty((size,), np.uint8)
 
+    def most_batch(self, graph: str) -> int:
+        engine = self._engines[graph]
+        # Inputs come first, and profiles rise.
+        last = engine.num_optimization_profiles - 1
+        return int(engine.get_tensor_profile_shape(engine.get_tensor_name(0), last)[2][0])
+
     def run(self, graph: str, **inputs: np.ndarray | GpuTensor) -> dict[str, GpuTensor]:
         shapes = {name: value.shape for name, value in inputs.items()}
         key = (graph, *sorted(shapes.items()))

@@ -1,0 +1,131 @@
+"""Packets to frames, for files and cameras alike."""
+
+from collections.abc import Callable, Iterator
+
+import av
+import numpy as np
+
+from keyhop.errors import KeyhopError
+from keyhop.video.frame import Frame, side_data
+from keyhop.video.geometry import View
+
+MAX_PIXELS = 8192 * 8192
+CODECS_WITH_VECTORS = {"h264", "mpeg1video", "mpeg2video", "mpeg4"}
+# FFmpeg will render a text file as if it were a video.
+TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}
+# A step between frames counts as a gap when it is longer than both of these.
+GAP_SECONDS = 0.5
+GAP_FRAMES = 8
+
+Warn = Callable[[str, str], None]
+"""Takes a kind of damage, and where it is."""
+
+
+class Decoder:
+    """Of a container's video stream. Once made, it does not touch the container, which may then be closed.
+
+    Making one raises KeyhopError, with a message that the caller puts the source's name in front of.
+    """
+
+    def __init__(
+        self, container: av.container.InputContainer, warn: Warn, *, vectors: bool, live: bool = False
+    ) -> None:
+        self.stream = stream = _choose_stream(container)
+        self.rate = float(stream.guessed_rate or stream.average_rate or 25)
+        self.count = 0
+        self.lost = False
+        """Whether data has been lost since the last picture."""
+        self._warn = warn
+        self._codec = stream.codec_context
+        self._codec.options = {"max_pixels": str(MAX_PIXELS)}
+        vectors = vectors and self._codec.name in CODECS_WITH_VECTORS
+        if vectors:
+            self._codec.options["flags2"] = "+export_mvs"
+        if vectors or live:
+            # Frame threads hold frames back and export wrong vectors. Slice threads hide damage.
+            self._codec.thread_count = 1
+        else:
+            self._codec.thread_type = "AUTO"
+        self._clock = Clock(1 / self.rate, (container.start_time or 0) / av.time_base)
+        self._time_base = stream.time_base
+        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        # AVI stores no presentation times, and those that FFmpeg makes up run backwards over B-frames.
+        self._stamp_name = "dts" if container.format.name == "avi" else "pts"
+        self._view: View | None = None
+        self._matrix: np.ndarray | None = None
+
+    def decode(self, packet: av.Packet | None) -> Iterator[Frame]:
+        """The frames that a packet completes. None drains the decoder."""
+        try:
+            pictures = self._codec.decode(packet)
+        except av.FFmpegError:
+            pictures, self.lost = [], True
+        self.lost = self.lost or (packet is not None and packet.is_corrupt)
+        return map(self._frame_of, pictures)
+
+    def restart(self) -> None:
+        """For when packets are left out. The next one should be a whole picture."""
+        self._codec.flush_buffers()
+        self._view = None
+
+    def _frame_of(self, picture: av.VideoFrame) -> Frame:
+        index, previous = self.count, self._view
+        if damaged := self.lost or picture.is_corrupt:
+            self._warn("data is damaged or missing", f"near frame {index}")
+        if turn := side_data(picture, "DISPLAYMATRIX"):
+            self._matrix = np.frombuffer(bytes(turn), np.int32)
+        view = View.of(picture, self._pixel_aspect, self._matrix)
+        stamp = getattr(picture, self._stamp_name)
+        time, jump = self._clock.read(None if stamp is None else float(stamp * self._time_base))
+        if jump:
+            self._warn(jump, f"at frame {index}")
+        if previous and view != previous:
+            self._warn("the picture changes size", f"to {view.displayed} at frame {index}")
+        self.count, self.lost, self._view = index + 1, False, view
+        return Frame(index, time, view, picture, continues=view == previous and not (jump or damaged))
+
+
+def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:
+    streams = [
+        stream
+        for stream in container.streams.video
+        if not stream.disposition & av.stream.Disposition.attached_pic
+        and stream.codec_context is not None
+        and stream.codec_context.name not in TEXT_CODECS
+    ]
+    if not streams:
+        raise KeyhopError("it has no video stream that can be decoded. Give a video file.")
+    codec = streams[0].codec_context
+    if codec.width * codec.height > MAX_PIXELS:
+        raise KeyhopError(
+            f"{codec.width}x{codec.height} is over the limit of 8192x8192 pixels. Scale it down."
+        )
+    return streams[0]
+
+
+class Clock:
+    """Turns a stream's timestamps, which may be absent, repeat or restart, into times that rise."""
+
+    def __init__(self, period: float, origin: float) -> None:
+        self._period = period
+        self._step = period
+        self._origin = origin
+        self._time: float | None = None
+
+    def read(self, stamp: float | None) -> tuple[float, str | None]:
+        """The frame's time, and a description of the jump if there is one."""
+        if self._time is None:
+            self._time = 0.0 if stamp is None else max(0.0, stamp - self._origin)
+            return self._time, None
+        step = self._period if stamp is None else stamp - self._origin - self._time
+        jump = None
+        if step < -GAP_SECONDS:
+            jump = "the clock restarts"
+            self._origin += step - self._period
+            step = self._period
+        elif step > max(GAP_SECONDS, GAP_FRAMES * max(self._period, self._step)):
+            jump = "there is a gap in time"
+        # A repeated stamp gets a small step, so that later frames fall back onto their true times.
+        self._step = max(step, self._period / 8)
+        self._time += self._step
+        return self._time, jump
