@@ -68,3 +68,7 @@ def run_keyhop(*arguments, **settings):
 
 def records(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def difference(first, second):
+    return np.abs(first.astype(int) - second).mean()

@@ -12,11 +12,19 @@ from keyhop.errors import KeyhopError
 if TYPE_CHECKING:
     from keyhop.pipeline import Pipeline, detect
     from keyhop.results import Detection, FrameResult
+    from keyhop.video.sources import Source, find_sources
 
-__all__ = ["Detection", "FrameResult", "KeyhopError", "Pipeline", "detect"]
+__all__ = ["Detection", "FrameResult", "KeyhopError", "Pipeline", "Source", "detect", "find_sources"]
 
 # Loaded on first use, so that `keyhop --help` does not wait for FFmpeg and NumPy.
-_HOMES = {"Detection": "results", "FrameResult": "results", "Pipeline": "pipeline", "detect": "pipeline"}
+_HOMES = {
+    "Detection": "results",
+    "FrameResult": "results",
+    "Pipeline": "pipeline",
+    "detect": "pipeline",
+    "Source": "video.sources",
+    "find_sources": "video.sources",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from keyhop.errors import KeyhopError
 
+# One slash is enough, as a Path keeps only one.
+_URL = re.compile(r"(^|=)\s*([A-Za-z][A-Za-z0-9+]+):/.*", re.DOTALL)
+
 
 def cache_folder() -> Path:
     import platformdirs  # Not at the top, since the GPU check runs with few packages.
@@ -71,11 +74,21 @@ def require_writable(path: Path) -> None:
             path.resolve().unlink()
 
 
+def is_url(name: str) -> bool:
+    return _URL.search(name) is not None and not os.path.lexists(name)
+
+
+def hide_url(argument: str) -> str:
+    """With no more of a URL than its scheme, since the rest may hold a password."""
+    return _URL.sub(r"\1\2://...", argument) if is_url(argument) else argument
+
+
 def refuse_url(name: str) -> None:
-    """A camera's URL may hold its password, so it is turned away before any message can quote it."""
-    # One slash is enough, as a Path keeps only one.
-    if (url := re.search(r"(?:^|=)\s*([A-Za-z][A-Za-z0-9+]+):/", name)) and not os.path.lexists(name):
-        raise KeyhopError(f"keyhop reads files, not {url[1]}:// URLs. Save the video to a file first.")
+    """Turn a URL away before any message can quote it."""
+    if is_url(name):
+        raise KeyhopError(
+            f"{hide_url(name)} is a URL, where keyhop needs a file. Save the video to a file first."
+        )
 
 
 def refuse_overwriting(inputs: list[Path], outputs: list[Path]) -> None:

@@ -1,7 +1,6 @@
 """The Python API: a loaded model, and the iterator of frames that it makes from a video."""
 
-import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +26,9 @@ from keyhop.runtime.modes import make_stream
 from keyhop.runtime.report import Reporter
 from keyhop.video.prefetch import prefetch
 from keyhop.video.reader import VideoReader, probe
+from keyhop.video.sources import PathLike, Source, one_source
 
-PathLike = str | os.PathLike[str]
+Video = Source | PathLike | Sequence[PathLike]
 Results = Generator[FrameResult, None, None]
 PREFETCHED_FRAMES = 12
 
@@ -63,30 +63,34 @@ class Pipeline:
 
     def detect(
         self,
-        video: PathLike,
+        video: Video,
         *,
         mode: Mode | None = None,
         lookahead: bool = True,
         interval: int | None = None,
         min_score: float = DEFAULT_MIN_SCORE,
         images: bool = False,
+        start: float | str | None = None,
+        end: float | str | None = None,
+        fps: float | None = None,
     ) -> Results:
         """One result for each frame, in display order. See `keyhop.detect` for the options."""
         options = RunOptions(mode, lookahead, interval, min_score, images)
-        probe(Path(video))
-        return self.run(Path(video), options)
+        probe(source := one_source(video, start, end, fps))
+        return self.run(source, options)
 
-    def run(self, video: Path, options: RunOptions, **replaced_parts: Any) -> Results:
+    def run(self, video: Source | Path, options: RunOptions, **replaced_parts: Any) -> Results:
         """`detect` with its options gathered, and any parts to replace as in `make_stream`."""
         options = replace(options, mode=self.bundle.choose_mode(options.mode))
         return self._results(video, options, replaced_parts)
 
-    def _results(self, video: Path, options: RunOptions, replaced_parts: dict[str, Any]) -> Results:
-        stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
+    def _results(self, video: Source | Path, options: RunOptions, replaced_parts: dict[str, Any]) -> Results:
         reporter = Reporter(self.bundle.manifest.labels, options.min_score, images=options.images)
         with VideoReader(video, vectors=options.mode == "fast") as reader:
+            options = replace(options, lookahead=options.lookahead and not reader.live)
+            stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
             prepared = ((frame, stream.prepare(frame)) for frame in reader)
-            with closing(prefetch(prepared, PREFETCHED_FRAMES)) as ready:
+            with closing(prefetch(prepared, PREFETCHED_FRAMES, reader.interrupt)) as ready:
                 for frame, work in ready:
                     yield from map(reporter.report, stream.push(frame, work))
         yield from map(reporter.report, stream.finish())
@@ -110,13 +114,16 @@ def find_bundle(
 
 
 def detect(
-    video: PathLike,
+    video: Video,
     *,
     mode: Mode | None = None,
     lookahead: bool = True,
     interval: int | None = None,
     min_score: float = DEFAULT_MIN_SCORE,
     images: bool = False,
+    start: float | str | None = None,
+    end: float | str | None = None,
+    fps: float | None = None,
     model: str | None = None,
     bundle: PathLike | None = None,
     size: int | str | None = None,
@@ -124,8 +131,10 @@ def detect(
     backend: BackendName = "auto",
     precision: Precision | None = None,
 ) -> Results:
-    """Detect objects in every frame of a video file, and yield one result a frame in display order.
+    """Detect objects in every frame of a video, and yield one result a frame in display order.
 
+    `video` is a file, a URL, "-" for standard input, or images: a folder, a pattern or a list, at `fps`
+    frames a second. `start` and `end` choose a part of it, in seconds or as "H:MM:SS".
     `mode` is "fast" (the detector on key frames only), "accurate" (helped by nearby frames) or "frame"
     (alone on each). The default is fast mode, where the model has one. `lookahead` lets results
     wait for later frames, and `interval` fixes the spacing of fast mode's key frames.
@@ -133,8 +142,8 @@ def detect(
     which is the way to load it once for several videos. Bad input raises `KeyhopError`.
     """
     options = RunOptions(mode, lookahead, interval, min_score, images)
-    probe(Path(video))
+    probe(source := one_source(video, start, end, fps))
     pipeline = Pipeline(
         model, bundle=bundle, size=size, weights=weights, backend=backend, precision=precision
     )
-    return pipeline.run(Path(video), options)
+    return pipeline.run(source, options)

@@ -8,16 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from footage import CAMERA, encode, pan, read_frames
+from footage import CAMERA, difference, encode, pan, read_frames
 from keyhop import KeyhopError
 from keyhop.video.decoder import Clock
 from keyhop.video.geometry import Size
 from keyhop.video.prefetch import prefetch
 from keyhop.video.reader import probe
-
-
-def difference(first, second):
-    return np.abs(first.astype(int) - second).mean()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from keyhop.cli import bench, build, calibrate, detect, doctor, eval, export, fit, train
 from keyhop.errors import KeyhopError
-from keyhop.files import refuse_url
+from keyhop.files import hide_url, refuse_url
 
 INTERRUPTED = 130
 
@@ -29,9 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It reports harmless spare weights at length.
     try:
-        for argument in sys.argv[1:] if arguments is None else arguments:
-            refuse_url(argument)
-        parsed = parser.parse_args(arguments)
+        parsed = _parse(parser, sys.argv[1:] if arguments is None else arguments)
         return int(parsed.run(parsed))
     except KeyhopError as error:
         log.error("%s", error)
@@ -43,3 +41,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python flushes standard output on exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
+    """Only the inputs of `detect` may be URLs. They are hidden first, as argparse quotes what it rejects."""
+    hidden = parser.parse_args([hide_url(argument) for argument in arguments])
+    for name, values in vars(hidden).items():
+        if not (hidden.run is detect.run and name == "inputs"):
+            for value in values if isinstance(values, list) else [values]:
+                refuse_url(str(value))
+    return parser.parse_args(arguments)

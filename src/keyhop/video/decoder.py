@@ -1,6 +1,7 @@
 """Packets to frames, for files and cameras alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 
 import av
 import numpy as np
@@ -10,6 +11,11 @@ from keyhop.video.frame import Frame, side_data
 from keyhop.video.geometry import View
 
 MAX_PIXELS = 8192 * 8192
+# FFmpeg decodes a little while it opens a file, so these are needed from then on. It counts padded rows.
+DECODER_LIMITS = {"max_pixels": str(MAX_PIXELS * 65 // 64)}
+DEFAULT_RATE = 25.0
+# A greater rate is a time base that FFmpeg had nothing better than.
+MOST_RATE = 1000
 CODECS_WITH_VECTORS = {"h264", "mpeg1video", "mpeg2video", "mpeg4"}
 # FFmpeg will render a text file as if it were a video.
 TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}
@@ -28,16 +34,26 @@ class Decoder:
     """
 
     def __init__(
-        self, container: av.container.InputContainer, warn: Warn, *, vectors: bool, live: bool = False
+        self,
+        container: av.container.InputContainer,
+        warn: Warn,
+        *,
+        vectors: bool,
+        live: bool = False,
+        rate: float | None = None,
     ) -> None:
+        """`rate` is for a stream that stores no times, such as raw H.264."""
         self.stream = stream = _choose_stream(container)
-        self.rate = float(stream.guessed_rate or stream.average_rate or 25)
+        untimed = av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)
+        given = rate if untimed else None
+        rates = (given, stream.guessed_rate, stream.average_rate, DEFAULT_RATE)
+        self.rate = next(float(each) for each in rates if each and each <= MOST_RATE)
         self.count = 0
         self.lost = False
         """Whether data has been lost since the last picture."""
         self._warn = warn
         self._codec = stream.codec_context
-        self._codec.options = {"max_pixels": str(MAX_PIXELS)}
+        self._codec.options = dict(DECODER_LIMITS)
         vectors = vectors and self._codec.name in CODECS_WITH_VECTORS
         if vectors:
             self._codec.options["flags2"] = "+export_mvs"
@@ -46,11 +62,17 @@ class Decoder:
             self._codec.thread_count = 1
         else:
             self._codec.thread_type = "AUTO"
-        self._clock = Clock(1 / self.rate, (container.start_time or 0) / av.time_base)
+        self._origin = (container.start_time or 0) / av.time_base
+        self._clock = Clock(1 / self.rate, self._origin)
         self._time_base = stream.time_base
-        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        # A container's pixel shape overrules the codec's, which may come late or change on the way.
+        overrules = stream.sample_aspect_ratio != self._codec.sample_aspect_ratio
+        self._pixel_aspect = stream.sample_aspect_ratio if overrules else None
         # AVI stores no presentation times, and those that FFmpeg makes up run backwards over B-frames.
         self._stamp_name = "dts" if container.format.name == "avi" else "pts"
+        self._timed = not given
+        self.has_display_stamps = self._stamp_name == "pts" and not untimed
+        self._expected: list[av.Packet] = []
         self._view: View | None = None
         self._matrix: np.ndarray | None = None
 
@@ -68,15 +90,50 @@ class Decoder:
         self._codec.flush_buffers()
         self._view = None
 
+    def nothing_decoded(self) -> KeyhopError:
+        return KeyhopError("no frame can be decoded. Check that it is complete, and within 8192x8192 pixels.")
+
+    def skip(self, group: list[av.Packet]) -> None:
+        """Count a group of pictures, and the time that it takes, in place of decoding it."""
+        for stamp in self._stamps(group):
+            self._clock.read(stamp)
+            self.count += 1
+
+    def expect(self, group: list[av.Packet]) -> None:
+        """The first group after skipped ones. Its first frames count even if they no longer decode."""
+        self._expected = group if self.has_display_stamps else []
+
+    def time_after(self, groups: Iterable[list[av.Packet]]) -> float:
+        """The time that the last frame of these groups would have, if they came next."""
+        clock = copy(self._clock)
+        return max((clock.read(stamp)[0] for group in groups for stamp in self._stamps(group)), default=0.0)
+
+    def stamp_at(self, time: float) -> int:
+        """In a stream whose clock never restarts."""
+        return round((time + self._origin) / (self._time_base or 1))
+
+    def _stamps(self, group: list[av.Packet]) -> list[float | None]:
+        """In display order. Some containers stamp only a few packets."""
+        stamps = [self._seconds(packet) for packet in group if not packet.is_discard]
+        known = iter(sorted(stamp for stamp in stamps if stamp is not None))
+        return [None if stamp is None else next(known) for stamp in stamps]
+
+    def _seconds(self, stamped: av.Packet | av.VideoFrame) -> float | None:
+        stamp = getattr(stamped, self._stamp_name) if self._timed else None
+        return None if stamp is None else float(stamp * self._time_base)
+
     def _frame_of(self, picture: av.VideoFrame) -> Frame:
+        if self._expected and picture.pts is not None:
+            self.skip([each for each in self._expected if each.pts is not None and each.pts < picture.pts])
+        self._expected = []
         index, previous = self.count, self._view
         if damaged := self.lost or picture.is_corrupt:
             self._warn("data is damaged or missing", f"near frame {index}")
         if turn := side_data(picture, "DISPLAYMATRIX"):
             self._matrix = np.frombuffer(bytes(turn), np.int32)
-        view = View.of(picture, self._pixel_aspect, self._matrix)
-        stamp = getattr(picture, self._stamp_name)
-        time, jump = self._clock.read(None if stamp is None else float(stamp * self._time_base))
+        pixel_aspect = float(self._pixel_aspect or self._codec.sample_aspect_ratio or 1)
+        view = View.of(picture, pixel_aspect, self._matrix)
+        time, jump = self._clock.read(self._seconds(picture))
         if jump:
             self._warn(jump, f"at frame {index}")
         if previous and view != previous:

@@ -1,92 +1,111 @@
-"""Decode a video file into frames, in display order, with times that rise."""
+"""Read any source as frames, in display order, with times that rise."""
 
 import logging
+import math
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-
-import av
+from threading import Event
 
 from keyhop.errors import KeyhopError
 from keyhop.files import refuse_url
-from keyhop.video.decoder import Decoder
+from keyhop.video.coded import CodedVideo
 from keyhop.video.frame import Frame
+from keyhop.video.images import ImageSequence
+from keyhop.video.sources import Source
 
 log = logging.getLogger(__name__)
 
 
 class VideoReader:
-    """Iterate once, inside a `with` block. Opening raises KeyhopError if the file holds no video."""
+    """Iterate once, inside a `with` block. Opening raises KeyhopError if the source holds no video."""
 
-    def __init__(self, path: Path, *, vectors: bool = True, warn: bool = True) -> None:
-        self.path = path
-        self._container = _open(path)
-        try:
-            self._decoder = Decoder(self._container, self._warn, vectors=vectors)
-        except KeyhopError as error:
-            self._container.close()
-            raise KeyhopError(f"{path}: {error}") from error
-        self.rate = self._decoder.rate
+    def __init__(self, video: Source | Path, *, vectors: bool = True, warn: bool = True) -> None:
+        if not isinstance(video, Source):
+            refuse_url(str(video))
+        self.source = source = Source.of(video)
         self._warns = warn
-        self._warned: set[str] = set()
+        self._interrupted = Event()
+        self._damage: dict[str, str] = {}
+        self._reported: set[str] = set()
+        with self._naming_errors(), ExitStack() as stack:
+            self._video: CodedVideo | ImageSequence = (
+                ImageSequence(source, self._note_damage)
+                if source.kind == "images"
+                else CodedVideo(source, self._note_damage, stack, self._interrupted, vectors=vectors)
+            )
+            self._stack = stack.pop_all()
+        self.rate = self._video.rate
+        self.live = self._video.live
+        """Whether frames come as they happen, so that none should wait for a later one."""
 
     def __enter__(self) -> "VideoReader":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        self._stack.close()
+
+    def interrupt(self) -> None:
+        """From any thread: stop waiting for a pipe, as if it had ended."""
+        self._warns = False
+        self._interrupted.set()
 
     @property
     def expected_frames(self) -> int | None:
         """What the header promises, which is good for a progress bar and no more."""
-        seconds = (self._container.duration or 0) / av.time_base
-        return self._decoder.stream.frames or round(seconds * self.rate) or None
+        last = min(self._video.total_frames or math.inf, (self.source.end or math.inf) * self.rate)
+        return None if last == math.inf else max(1, round(last - (self.source.start or 0) * self.rate))
 
     def __iter__(self) -> Iterator[Frame]:
-        decoder = self._decoder
-        for position, packet in enumerate(self._packets()):
-            if position == 0 and packet is not None and not packet.is_keyframe:
-                self._warn("the start is missing", "so results begin at the first whole picture")
-            yield from decoder.decode(packet)
-        if not decoder.count:
-            raise KeyhopError(f"{self.path}: no frame can be decoded. Check that the file is complete.")
-        if decoder.lost:
-            self._warn("the file is cut short", f"after frame {decoder.count - 1}")
+        start, end = self.source.start or 0, self.source.end or math.inf
+        time, started = 0.0, False
+        with self._naming_errors(), closing(self._video.frames()) as frames:
+            for frame in frames:
+                # As results round it, so that a time copied from them names that very frame.
+                time = round(frame.time, 6)
+                if not start <= time < end:
+                    self._damage.clear()
+                    if time >= end:
+                        break
+                    continue
+                self._report_damage()
+                yield frame if started else replace(frame, continues=False)
+                started = True
+            if not started:
+                raise KeyhopError(
+                    f"its last frame is at {time:g} s, before the start. Give an earlier start."
+                    if time < start
+                    else f"no frame lies from {start:g} to {end:g} s. Give a longer span."
+                )
+        self._report_damage()
 
-    def _packets(self) -> Iterator[av.Packet | None]:
-        """The stream's packets, then None to drain the decoder."""
+    def _note_damage(self, damage: str, where: str) -> None:
+        self._damage.setdefault(damage, where)
+
+    def _report_damage(self) -> None:
+        for damage, where in self._damage.items():
+            if self._warns and damage not in self._reported:
+                self._reported.add(damage)
+                log.warning("%s: %s %s", self.source, damage, where)
+        self._damage.clear()
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            yield from (packet for packet in self._container.demux(self._decoder.stream) if packet.size)
-        except av.FFmpegError as error:
-            self._warn("the rest of the file cannot be read", f"({error.strerror})")
-        yield None
-
-    def _warn(self, damage: str, where: str) -> None:
-        if self._warns and damage not in self._warned:
-            self._warned.add(damage)
-            log.warning("%s: %s %s", self.path, damage, where)
+            yield
+        except KeyhopError as error:
+            raise KeyhopError(f"{self.source}: {error}") from error
 
 
-def _open(path: Path) -> av.container.InputContainer:
-    refuse_url(str(path))
-    try:
-        if path.is_dir():
-            raise KeyhopError(f"{path}: it is a folder. Name the video files in it.")
-        if path.exists() and not path.is_file():
-            raise KeyhopError(f"{path}: it is a pipe or a device. Save the video to a file first.")
-        if path.stat().st_size == 0:
-            raise KeyhopError(f"{path}: the file is empty. Copy or record it again.")
-        # An absolute path, so that FFmpeg takes no colon in the name for a protocol.
-        return av.open(str(path.absolute()), metadata_errors="replace")
-    except OSError as error:
-        raise KeyhopError(f"{path}: {error.strerror}. Check the path.") from error
-    except av.FFmpegError as error:
-        raise KeyhopError(
-            f"{path}: it is not a video, or its index is missing ({error.strerror}). Check that it plays."
-        ) from error
+def probe(video: Source | Path) -> int | None:
+    """Raise KeyhopError unless a first frame decodes. Return the number of frames to expect.
 
-
-def probe(path: Path) -> int | None:
-    """Raise KeyhopError unless a first frame decodes. Return the number of frames to expect."""
-    with VideoReader(path, vectors=False, warn=False) as reader:
-        next(iter(reader))
+    A pipe is left unread, and a live source only has to open.
+    """
+    if isinstance(video, Source) and video.kind == "pipe":
+        return None
+    with VideoReader(video, vectors=False, warn=False) as reader:
+        if not reader.live:
+            next(iter(reader))
         return reader.expected_frames

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from keyhop.errors import KeyhopError
 from keyhop.files import cache_folder, fingerprint, replacing, writing
+from keyhop.video.coded import CodedVideo
 from keyhop.video.frame import Frame
 from keyhop.video.reader import VideoReader
 
@@ -59,7 +60,8 @@ class _SeekingReader(VideoReader):
         return self
 
     def seek(self, stamp: int) -> None:
-        self._container.seek(stamp, stream=self._stream)
+        assert isinstance(self._video, CodedVideo)
+        self._video.container.seek(stamp, stream=self._video.decoder.stream)
 
 
 def _cached_index(path: Path) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""Opening a file, a pipe or a URL. Errors leave it to the caller to put the source's name in front."""
+
+import glob
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
+from typing import Any
+
+import av
+
+from keyhop.errors import KeyhopError
+from keyhop.video.decoder import DECODER_LIMITS
+from keyhop.video.pipes import open_pipe
+from keyhop.video.sources import Source
+from keyhop.video.urls import open_url
+
+OPEN_SECONDS = 20.0
+READ_SECONDS = 20.0
+# To reach an index at the end of a file, on a server that cannot skip to it.
+DOWNLOAD_SECONDS = 3600.0
+
+
+def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.container.InputContainer:
+    """It stays open for as long as `stack` does."""
+    if source.kind == "url":
+        return stack.enter_context(_open_remote(source.url))
+    try:
+        if source.kind == "pipe":
+            return stack.enter_context(_open(open_pipe(next(iter(source.paths), None), stack, interrupted)))
+        path = source.paths[0]
+        _require_content(path)
+        if source.kind == "images":
+            file = stack.enter_context(path.open("rb"))
+            # Given the name, FFmpeg would go by the suffix, and take a % for a pattern.
+            return stack.enter_context(_open(SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)))
+        # An absolute path, so that FFmpeg takes no colon in the name for a protocol.
+        return stack.enter_context(_open(str(path.absolute())))
+    except OSError as error:
+        raise KeyhopError(f"{error.strerror}. Check the path.") from error
+    except av.FFmpegError as error:
+        raise KeyhopError(
+            f"it is not a video, or its index is missing ({error.strerror}). Check that it plays."
+        ) from error
+
+
+def is_mp4(container: av.container.InputContainer) -> bool:
+    return "mp4" in container.format.name.split(",")
+
+
+def _open(file: Any) -> av.container.InputContainer:
+    options = {
+        **DECODER_LIMITS,
+        "protocol_whitelist": "file,crypto,data" if isinstance(file, str) else "none",
+    }
+    return av.open(file, "r", options=options, metadata_errors="replace")
+
+
+def _require_content(path: Path) -> None:
+    if path.is_dir():
+        next(path.iterdir(), None)  # It may be one that cannot be read.
+        raise KeyhopError("it is a folder, and no video was found in it. Name the video files.")
+    if not path.exists() and glob.has_magic(str(path)):
+        raise KeyhopError("No such file, and no video matches it as a pattern. Check the path.")
+    if path.exists() and not path.is_file():
+        raise KeyhopError("it is a pipe or a device. Save the video to a file first.")
+    if path.stat().st_size == 0:
+        raise KeyhopError("the file is empty. Copy or record it again.")
+
+
+def _open_remote(url: str) -> av.container.InputContainer:
+    container = open_url(url, open_seconds=OPEN_SECONDS, read_seconds=READ_SECONDS)
+    # Opening decodes a picture, which tells the pixel format, unless the server could not go back for it.
+    if is_mp4(container) and not any(each.format for each in container.streams.video):
+        container.close()
+        return open_url(url, open_seconds=DOWNLOAD_SECONDS, read_seconds=READ_SECONDS, spool=True)
+    return container
