@@ -21,6 +21,12 @@ class Detection:
     class_id: int
     """The label's index in the bundle's manifest."""
 
+    @property
+    def xywh(self) -> tuple[float, float, float, float]:
+        """The box as left, top, width and height."""
+        x1, y1, x2, y2 = self.box
+        return x1, y1, round(x2 - x1, 6), round(y2 - y1, 6)
+
 
 @dataclass(frozen=True, slots=True)
 class FrameResult:
@@ -34,6 +40,8 @@ class FrameResult:
     """Best first."""
     image: np.ndarray | None = field(default=None, repr=False, compare=False)
     """The displayed picture as uint8 RGB, if `images=True` was asked for."""
+    size: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    """The displayed picture's width and height."""
 
     def to_json(self) -> str:
         """One line of the JSON Lines format, without its newline."""
