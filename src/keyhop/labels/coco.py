@@ -10,8 +10,8 @@ import numpy as np
 
 from keyhop.errors import KeyhopError
 from keyhop.labels.coco_schema import Annotation, Id, Image, Video, place, read_document, row_place
-from keyhop.labels.text import natural_order
 from keyhop.labels.truth import Labels, checked, corners
+from keyhop.ordering import natural_order
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from keyhop.errors import KeyhopError
 from keyhop.labels.coco import read_coco
 from keyhop.labels.imagenet import read_folder
 from keyhop.labels.tables import MOT_SUFFIX, ONE_OBJECT_SUFFIX, read_labels
-from keyhop.labels.text import natural_order
 from keyhop.labels.truth import Labels
+from keyhop.ordering import natural_order
 
 FILES_WORTH_PROCESSES = 50_000
 MOST_PROCESSES = 8

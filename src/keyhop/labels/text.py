@@ -1,4 +1,4 @@
-"""The bytes and text of a file that a user named, and the order of numbered names."""
+"""The bytes and text of a file that a user named."""
 
 import json
 import re
@@ -26,9 +26,3 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise KeyhopError(f"{path}, line {line}: it is not UTF-8 text. Save the file as UTF-8.") from error
-
-
-def natural_order(name: object) -> list[str | int]:
-    """A sort key that puts frame9 before frame10."""
-    parts = re.split(r"([0-9]{1,18})", str(name))
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

@@ -1,6 +1,7 @@
 """Opening a file, a pipe or a URL. Errors leave it to the caller to put the source's name in front."""
 
 import glob
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
@@ -13,19 +14,17 @@ from keyhop.errors import KeyhopError
 from keyhop.video.decoder import DECODER_LIMITS
 from keyhop.video.pipes import open_pipe
 from keyhop.video.sources import Source
-from keyhop.video.urls import open_url
+from keyhop.video.urls import download, open_url
 
 OPEN_SECONDS = 20.0
 READ_SECONDS = 20.0
-# To reach an index at the end of a file, on a server that cannot skip to it.
-DOWNLOAD_SECONDS = 3600.0
 
 
 def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.container.InputContainer:
     """It stays open for as long as `stack` does."""
-    if source.kind == "url":
-        return stack.enter_context(_open_remote(source.url))
     try:
+        if source.kind == "url":
+            return stack.enter_context(_open_remote(source.url, stack))
         if source.kind == "pipe":
             return stack.enter_context(_open(open_pipe(next(iter(source.paths), None), stack, interrupted)))
         path = source.paths[0]
@@ -68,10 +67,13 @@ def _require_content(path: Path) -> None:
         raise KeyhopError("the file is empty. Copy or record it again.")
 
 
-def _open_remote(url: str) -> av.container.InputContainer:
+def _open_remote(url: str, stack: ExitStack) -> av.container.InputContainer:
     container = open_url(url, open_seconds=OPEN_SECONDS, read_seconds=READ_SECONDS)
     # Opening decodes a picture, which tells the pixel format, unless the server could not go back for it.
-    if is_mp4(container) and not any(each.format for each in container.streams.video):
-        container.close()
-        return open_url(url, open_seconds=DOWNLOAD_SECONDS, read_seconds=READ_SECONDS, spool=True)
-    return container
+    if not is_mp4(container) or all(each.format for each in container.streams.video if each.codec_context):
+        return container
+    container.close()
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    download(url, copy, read_seconds=READ_SECONDS)
+    copy.seek(0)
+    return _open(copy)

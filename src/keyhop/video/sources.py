@@ -13,10 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from natsort import natsorted, ns
-
 from keyhop.errors import KeyhopError
 from keyhop.files import is_url
+from keyhop.ordering import natural_order
 from keyhop.video.urls import is_camera, public_name
 
 log = logging.getLogger(__name__)
@@ -193,7 +192,9 @@ def _search(top: Path) -> Iterator[Path]:
     """Through the folders below too, but not hidden ones, a NAS's thumbnails, or links to folders."""
     unreadable: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=unreadable.append):
-        folders[:] = natsorted(name for name in folders if name[0] != "." and name != "@eaDir")
+        folders[:] = sorted(
+            (name for name in folders if name[0] != "." and name != "@eaDir"), key=natural_order
+        )
         yield from _footage_among(_in_natural_order(Path(folder, name) for name in names if name[0] != "."))
     yield from (Path(error.filename) for error in unreadable)
 
@@ -217,5 +218,4 @@ def _is_image(path: Path) -> bool:
 
 
 def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
-    # Sorted first, so that names which rank alike, as 1.png and 01.png do, always come in one order.
-    return natsorted(sorted(paths), alg=ns.PATH | ns.IGNORECASE)
+    return sorted(paths, key=natural_order)

@@ -1,8 +1,12 @@
 """Video over the network. A URL may hold secrets in any part but its host, so no message quotes one."""
 
 import re
+import shutil
 import ssl
-from typing import Literal
+import string
+from http.client import HTTPException
+from typing import IO, Literal
+from urllib import request
 from urllib.parse import quote, unquote
 
 import av
@@ -81,11 +85,10 @@ def open_url(
     read_seconds: float,
     transport: Transport = "tcp",
     verify: bool = True,
-    spool: bool = False,
 ) -> av.container.InputContainer:
     """Raises KeyhopError, with a message that the caller puts the source's name in front of.
 
-    `verify` checks a TLS certificate. `spool` keeps what is downloaded in a temporary file, to seek in.
+    `verify` checks a TLS certificate.
     PyAV's own errors quote the URL, so of those that reading raises, show only `strerror`.
     """
     address = with_credentials(*split_credentials(url)).partition("#")[0].replace(" ", "%20")
@@ -101,9 +104,6 @@ def open_url(
     else:
         options |= {"protocol_whitelist": WEB_PROTOCOLS, "analyzeduration": "200000"}
         options["rw_timeout"] = str(round(max(open_seconds, read_seconds) * 1e6))
-    if spool:
-        address = f"cache:{address}"
-        options |= {"protocol_whitelist": f"cache,{WEB_PROTOCOLS}", "read_ahead_limit": "-1"}
     try:
         return av.open(
             address, options=options, timeout=(open_seconds, read_seconds), metadata_errors="replace"
@@ -111,6 +111,23 @@ def open_url(
     except av.FFmpegError as error:
         problem = _explain(error, scheme_of(url), open_seconds)
     raise KeyhopError(problem)  # Out here, so that PyAV's error is not even its context.
+
+
+def download(url: str, file: IO[bytes], *, read_seconds: float) -> None:
+    """For a server that cannot skip, and a video that needs it to. Errors are as in `open_url`."""
+    bare, username, password = split_credentials(url)
+    address, logins = quote(bare, safe=string.punctuation), request.HTTPPasswordMgrWithDefaultRealm()
+    logins.add_password(None, public_name(url), username or "", password or "")
+    opener = request.build_opener(request.HTTPBasicAuthHandler(logins), request.HTTPDigestAuthHandler(logins))
+    try:
+        with opener.open(address, timeout=read_seconds) as response:
+            shutil.copyfileobj(response, file)
+            if not response.length:
+                return
+        cause = "the connection was lost"
+    except (OSError, HTTPException, ValueError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+    raise KeyhopError(f"it cannot be downloaded ({cause}). Check the network, and the room in TMPDIR.")
 
 
 def _explain(error: av.FFmpegError, scheme: str, open_seconds: float) -> str:

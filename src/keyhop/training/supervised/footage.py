@@ -13,8 +13,8 @@ from PIL import Image
 from keyhop.errors import KeyhopError, first_line
 from keyhop.labels import Labels
 from keyhop.labels.tables import sequence_folder
-from keyhop.labels.text import natural_order
 from keyhop.labels.truth import size_text
+from keyhop.ordering import natural_order
 from keyhop.training.supervised.video_file import VideoFile
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size, View
