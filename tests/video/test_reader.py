@@ -1,8 +1,11 @@
 import gc
+import subprocess
+import sys
 import weakref
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -23,7 +26,7 @@ def test_b_frames_come_in_display_order_with_even_times(tmp_path, name):
     pictures = pan(20)
     frames = read_frames(encode(tmp_path / name, pictures, options={"bf": "3", "crf": "15"}))
     assert [frame.index for frame in frames] == list(range(20))
-    assert np.diff([frame.time for frame in frames]) == pytest.approx(0.04, abs=1e-3)
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(20) / 25, abs=1e-3)
     assert [frame.continues for frame in frames] == [False] + [True] * 19
     assert max(difference(frame.rgb(), picture) for frame, picture in zip(frames, pictures, strict=True)) < 6
 
@@ -46,6 +49,75 @@ def test_pictures_come_upright(tmp_path, degrees, mirrored):
     assert frame.view.displayed == shown.shape[1::-1]
     assert difference(frame.rgb(), shown) < 6
     assert difference(frame.glance(frame.view.displayed)[0], shown) < 6
+
+
+def test_a_turn_that_is_no_right_angle_is_shown_as_players_show_it(tmp_path):
+    pictures = pan(2)
+    turn = lambda stream: stream.set_display_rotation(30)  # noqa: E731
+    frame = read_frames(encode(tmp_path / "clip.mp4", pictures, prepare=turn))[1]
+    shown = cv2.warpAffine(pictures[1], cv2.getRotationMatrix2D((159.5, 119.5), 30, 1), (320, 240))
+    assert difference(frame.rgb(), shown) < 6
+    assert difference(frame.rgb(Size(160, 240)), cv2.resize(shown, (160, 240))) < 6
+
+
+@pytest.mark.parametrize(
+    "colours",
+    [
+        "scale=out_range=pc -color_range pc",
+        "scale=out_color_matrix=bt709 -colorspace bt709",
+        "scale=out_color_matrix=bt2020 -colorspace bt2020c",
+        "format=gray",
+    ],
+)
+def test_every_range_and_matrix_gives_the_same_pixels(tmp_path, program, colours):
+    pictures, path = pan(1), tmp_path / "other.mkv"
+    if "gray" in colours:
+        pictures = [picture[..., [1, 1, 1]] for picture in pictures]
+    clean = encode(tmp_path / "clean.mp4", pictures)
+    subprocess.run(
+        [program("ffmpeg"), "-i", clean, "-vf", *colours.split(), "-c:v", "ffv1", path], check=True
+    )
+    [expected], [frame] = read_frames(clean), read_frames(path)
+    assert difference(frame.rgb(), expected.rgb()) < 3
+    if "matrix" not in colours:
+        assert difference(frame.glance(Size(160, 120))[1], expected.glance(Size(160, 120))[1]) < 1.5
+
+
+def test_a_colour_matrix_that_cannot_be_converted_is_named(tmp_path):
+    with pytest.raises(KeyhopError, match="colour matrix, number 8"):
+        probe(encode(tmp_path / "clip.mp4", pan(1), prepare=lambda each: setattr(each, "colorspace", 8)))
+
+
+@pytest.mark.parametrize("marked", ["attached_pic", "0"])
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_cover_art_is_not_taken_for_the_video(tmp_path, program, kind, marked):
+    cv2.imwrite(cover := tmp_path / "cover.jpg", pan(1)[0])
+    inputs = [
+        "-i",
+        cover,
+        "-i",
+        encode(tmp_path / "clip.mp4", pan(3)),
+        "-map",
+        "0",
+        "-map",
+        "1",
+        "-c",
+        "copy",
+    ]
+    subprocess.run(
+        [program("ffmpeg"), *inputs, "-disposition:v:0", marked, path := tmp_path / f"a.{kind}"], check=True
+    )
+    assert len(read_frames(path)) == 3
+
+
+def test_nothing_continues_across_a_frame_that_was_lost(tmp_path):
+    path = encode(tmp_path / "clip.ts", pan(20))
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux()]
+    whole = path.read_bytes()
+    path.write_bytes(whole[: starts[9] + 188] + whole[starts[11] :])
+    after_the_gap = next(frame for frame in read_frames(path) if frame.time > 0.42)
+    assert (after_the_gap.index, after_the_gap.continues) == (10, False)
 
 
 def test_wide_pixels_widen_the_displayed_picture(tmp_path):
@@ -97,6 +169,23 @@ def test_a_picture_over_the_size_limit_is_refused(tmp_path):
     (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W12000 H12000 F25:1 Ip C420jpeg\nFRAME\n")
     with pytest.raises(KeyhopError, match="12000x12000 is over the limit"):
         probe(tmp_path / "huge.y4m")
+
+
+def test_an_oversized_picture_is_never_allocated(tmp_path):
+    """A small stream whose header claims 200 MB a frame."""
+    bits = "1" + "1" + "011" + "010" + "0" + f"{750:019b}" * 2 + "1100" + "1"  # 750 macroblocks each way.
+    header = b"\x67\x42\x00\x3e" + int(bits.ljust(56, "0"), 2).to_bytes(7, "big").rstrip(b"\0")
+    raw = encode(tmp_path / "clip.h264", pan(2), options={"profile": "baseline"})
+    units = raw.read_bytes().split(b"\0\0\0\1")
+    raw.write_bytes(b"\0\0\0\1".join(header if unit[:1] == b"\x67" else unit for unit in units))
+    script = (
+        "import pathlib, sys, keyhop.video.reader as reader\n"
+        "try: reader.probe(pathlib.Path(sys.argv[1]))\n"
+        "except Exception as error: print(error)\n"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, raw], text=True)
+    assert "12000x12000 is over the limit" in said and int(said.split()[-1]) < 220e3
 
 
 def test_pictures_are_freed_without_the_garbage_collector(tmp_path):

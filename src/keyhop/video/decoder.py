@@ -22,6 +22,11 @@ TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}
 # A step between frames counts as a gap when it is longer than both of these.
 GAP_SECONDS = 0.5
 GAP_FRAMES = 8
+# For this many frames after damage, even one missing frame is a gap. Reordering puts it a little late.
+WARY_FRAMES = 16
+PICTURE_CODECS = {"bmp", "gif", "mjpeg", "png", "webp"}
+# Colour matrices by their number in ITU-T H.273. FFmpeg converts none past BT.2020's usual one, nor YCgCo.
+YCGCO, BT2020, BT2020_CONSTANT_LUMINANCE = 8, 9, 10
 
 Warn = Callable[[str, str], None]
 """Takes a kind of damage, and where it is."""
@@ -62,17 +67,19 @@ class Decoder:
             self._codec.thread_count = 1
         else:
             self._codec.thread_type = "AUTO"
-        self._origin = (container.start_time or 0) / av.time_base
+        # AVI stores no presentation times, and those that FFmpeg makes up run backwards over B-frames.
+        self._stamp_name = "dts" if container.format.name == "avi" else "pts"
+        delay = self._codec.reorder_depth / self.rate if self._stamp_name == "dts" else 0
+        self._origin = (container.start_time or 0) / av.time_base + delay
         self._clock = Clock(1 / self.rate, self._origin)
         self._time_base = stream.time_base
         # A container's pixel shape overrules the codec's, which may come late or change on the way.
         overrules = stream.sample_aspect_ratio != self._codec.sample_aspect_ratio
         self._pixel_aspect = stream.sample_aspect_ratio if overrules else None
-        # AVI stores no presentation times, and those that FFmpeg makes up run backwards over B-frames.
-        self._stamp_name = "dts" if container.format.name == "avi" else "pts"
         self._timed = not given
         self.has_display_stamps = self._stamp_name == "pts" and not untimed
         self._expected: list[av.Packet] = []
+        self._wary_until = 0
         self._view: View | None = None
         self._matrix: np.ndarray | None = None
 
@@ -82,6 +89,8 @@ class Decoder:
             pictures = self._codec.decode(packet)
         except av.FFmpegError:
             pictures, self.lost = [], True
+            if oversize := _oversize(self._codec):
+                self._warn("frames are left out", f"after frame {self.count - 1}: {oversize}")
         self.lost = self.lost or (packet is not None and packet.is_corrupt)
         return map(self._frame_of, pictures)
 
@@ -91,7 +100,10 @@ class Decoder:
         self._view = None
 
     def nothing_decoded(self) -> KeyhopError:
-        return KeyhopError("no frame can be decoded. Check that it is complete, and within 8192x8192 pixels.")
+        unknown = (
+            "no frame can be decoded. Check that it is complete, and within the limit of 8192x8192 pixels."
+        )
+        return KeyhopError(_oversize(self._codec) or unknown)
 
     def skip(self, group: list[av.Packet]) -> None:
         """Count a group of pictures, and the time that it takes, in place of decoding it."""
@@ -129,11 +141,13 @@ class Decoder:
         index, previous = self.count, self._view
         if damaged := self.lost or picture.is_corrupt:
             self._warn("data is damaged or missing", f"near frame {index}")
+            self._wary_until = index + WARY_FRAMES
+        _require_known_colours(picture)
         if turn := side_data(picture, "DISPLAYMATRIX"):
             self._matrix = np.frombuffer(bytes(turn), np.int32)
         pixel_aspect = float(self._pixel_aspect or self._codec.sample_aspect_ratio or 1)
         view = View.of(picture, pixel_aspect, self._matrix)
-        time, jump = self._clock.read(self._seconds(picture))
+        time, jump = self._clock.read(self._seconds(picture), wary=index < self._wary_until)
         if jump:
             self._warn(jump, f"at frame {index}")
         if previous and view != previous:
@@ -152,12 +166,28 @@ def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:
     ]
     if not streams:
         raise KeyhopError("it has no video stream that can be decoded. Give a video file.")
-    codec = streams[0].codec_context
-    if codec.width * codec.height > MAX_PIXELS:
+    # Not every tool marks its cover art as such.
+    chosen = min(
+        streams, key=lambda stream: stream.codec_context.name in PICTURE_CODECS and stream.frames <= 1
+    )
+    if oversize := _oversize(chosen.codec_context):
+        raise KeyhopError(oversize)
+    return chosen
+
+
+def _oversize(codec: av.VideoCodecContext) -> str | None:
+    if codec.width * codec.height <= MAX_PIXELS:
+        return None
+    return f"{codec.width}x{codec.height} is over the limit of 8192x8192 pixels. Scale it down."
+
+
+def _require_known_colours(picture: av.VideoFrame) -> None:
+    if picture.colorspace == BT2020_CONSTANT_LUMINANCE:
+        picture.colorspace = BT2020  # The two differ only in the most saturated colours.
+    elif picture.colorspace == YCGCO or picture.colorspace > BT2020:
         raise KeyhopError(
-            f"{codec.width}x{codec.height} is over the limit of 8192x8192 pixels. Scale it down."
+            f"its colour matrix, number {picture.colorspace}, cannot be converted. Encode it again as BT.709."
         )
-    return streams[0]
 
 
 class Clock:
@@ -169,18 +199,18 @@ class Clock:
         self._origin = origin
         self._time: float | None = None
 
-    def read(self, stamp: float | None) -> tuple[float, str | None]:
+    def read(self, stamp: float | None, *, wary: bool = False) -> tuple[float, str | None]:
         """The frame's time, and a description of the jump if there is one."""
         if self._time is None:
             self._time = 0.0 if stamp is None else max(0.0, stamp - self._origin)
             return self._time, None
         step = self._period if stamp is None else stamp - self._origin - self._time
-        jump = None
+        jump, usual = None, max(self._period, self._step)
         if step < -GAP_SECONDS:
             jump = "the clock restarts"
             self._origin += step - self._period
             step = self._period
-        elif step > max(GAP_SECONDS, GAP_FRAMES * max(self._period, self._step)):
+        elif step > (1.5 * usual if wary else max(GAP_SECONDS, GAP_FRAMES * usual)):
             jump = "there is a gap in time"
         # A repeated stamp gets a small step, so that later frames fall back onto their true times.
         self._step = max(step, self._period / 8)

@@ -51,7 +51,7 @@ class Frame:
         """Small upright RGB and grey pictures at half the cost of `rgb`, whatever the colour matrix."""
         width, height = self.view.turned(size)
         planes = _scalers.quick.reformat(
-            self.picture, width, height, "yuv420p", interpolation="AREA", threads=1
+            self.picture, width, height, "yuv420p", interpolation="AREA", dst_color_range="MPEG", threads=1
         ).to_ndarray()
         colour = cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_I420)
         return self.view.upright(colour), self.view.upright(planes[:height])

@@ -18,6 +18,8 @@ from keyhop.video.urls import download, open_url
 
 OPEN_SECONDS = 20.0
 READ_SECONDS = 20.0
+# FLV and MPEG-PS name their streams so late that the decoders which FFmpeg probes them with get no limits.
+LATE_STREAM_SIGNATURES = (b"FLV", b"\0\0\1\xba")
 
 
 def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.container.InputContainer:
@@ -33,8 +35,7 @@ def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.c
             file = stack.enter_context(path.open("rb"))
             # Given the name, FFmpeg would go by the suffix, and take a % for a pattern.
             return stack.enter_context(_open(SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)))
-        # An absolute path, so that FFmpeg takes no colon in the name for a protocol.
-        return stack.enter_context(_open(str(path.absolute())))
+        return stack.enter_context(_open_file(path))
     except OSError as error:
         raise KeyhopError(f"{error.strerror}. Check the path.") from error
     except av.FFmpegError as error:
@@ -47,11 +48,16 @@ def is_mp4(container: av.container.InputContainer) -> bool:
     return "mp4" in container.format.name.split(",")
 
 
-def _open(file: Any) -> av.container.InputContainer:
-    options = {
-        **DECODER_LIMITS,
-        "protocol_whitelist": "file,crypto,data" if isinstance(file, str) else "none",
-    }
+def _open_file(path: Path) -> av.container.InputContainer:
+    with path.open("rb") as file:
+        unprobed = {"codec_whitelist": "none"} if file.read(4).startswith(LATE_STREAM_SIGNATURES) else {}
+    # An absolute path, so that FFmpeg takes no colon in the name for a protocol.
+    return _open(str(path.absolute()), protocol_whitelist="file,crypto,data", **unprobed)
+
+
+def _open(file: Any, protocol_whitelist: str = "none", **options: str) -> av.container.InputContainer:
+    """By default, a playlist can name nothing else to read."""
+    options |= {**DECODER_LIMITS, "protocol_whitelist": protocol_whitelist}
     return av.open(file, "r", options=options, metadata_errors="replace")
 
 
