@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyhop import KeyhopError
-from keyhop.labels import read_dataset, read_labels
+from keyhop.labels import class_key, read_dataset, read_labels
 from labelled_sets import coco, mot_rows, scene, write, write_det, write_mot, write_vid, xml
 
 SCENES = [scene("first", 1), scene("second", 2, frames=4)]
@@ -64,6 +64,43 @@ def test_rows_are_read_as_people_save_them(tmp_path, text, encoding):
     labels = read_labels(write(tmp_path / "a.txt", text.encode(encoding)))
     assert content(labels) == [(1, "person", (1.5, 2, 31.5, 42))]
     assert labels.tracks.tolist() == [7] and not labels.ignored.any()
+
+
+@pytest.mark.parametrize(
+    ("cells", "left"),
+    [
+        ('"1,296.5",2,3000,40', 1296.5),
+        ("1.296,5;2;3000;40", 1296.5),
+        ("1,296;2,5;3000;40", 1.296),
+        ("1.296;2.000;30.000;40.000", 1.296),
+        ("1.296,2,30,40", 1.296),
+        ("1.296;2;1.965;40", None),
+        ("1,296\t2\t1,965\t40", None),
+    ],
+)
+def test_thousands_marks_are_read_only_where_they_are_sure(tmp_path, cells, left):
+    separator = next(mark for mark in ";\t," if mark in cells)
+    path = write(tmp_path / "a.box.csv", f"0{separator}{cells}")
+    if left:
+        assert read_labels(path).boxes[0, 0] == left
+    else:
+        with pytest.raises(KeyhopError, match=r"line 1: .* decimals or thousands"):
+            read_labels(path)
+
+
+def test_a_first_row_that_has_lost_its_frame_is_not_taken_for_a_title(tmp_path):
+    with pytest.raises(KeyhopError, match=r"line 1: .*frame is missing"):
+        read_labels(write(tmp_path / "a.box.csv", ",5,5,9,9\n1,5,5,9,9"))
+
+
+def test_what_cannot_be_seen_does_not_part_two_class_names():
+    assert class_key("Red\u200b_panda\0") == class_key("red panda")
+
+
+@pytest.mark.parametrize(("line", "cause"), [("```json", "code fence"), ("// labels", "no comments")])
+def test_what_was_pasted_along_with_json_is_named(tmp_path, line, cause):
+    with pytest.raises(KeyhopError, match=f"line 1: .*{cause}"):
+        read_dataset(write(tmp_path / "a.json", f"{line}\n{json.dumps(coco(SCENES))}"))
 
 
 def test_mot17_classes_and_flags(tmp_path):

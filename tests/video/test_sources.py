@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from footage import CAMERA, difference, encode, pan, read_frames
-from keyhop import KeyhopError, find_sources
+from keyhop import KeyhopError, detect, find_sources
 from keyhop.video.reader import probe
 from keyhop.video.sources import one_source, parse_time
 
@@ -115,6 +115,17 @@ def test_a_pipe_reads_as_its_file_does(tmp_path, kind):
         [(each.time, each.rgb().sum()) for each in read_frames(video)] for video in (source, clip)
     )
     assert piped == stored
+
+
+def test_leaving_early_does_not_wait_for_a_pipe_that_has_stalled(tmp_path, small_bundle):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pipe.open("r+b", buffering=0) as writer:
+        writer.write(encode(tmp_path / "clip.mkv", pan(1, size=(64, 48)) * 58).read_bytes())
+        results = detect(pipe, bundle=small_bundle.folder, mode="frame")
+        while next(results).frame < 50:
+            pass
+        results.close()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("keyhop")]
 
 
 def test_the_python_api_reads_standard_input(tmp_path, small_bundle):

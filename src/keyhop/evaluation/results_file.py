@@ -9,7 +9,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from keyhop.errors import KeyhopError
 from keyhop.evaluation.runs import Run
-from keyhop.labels.text import read_text
+from keyhop.labels.text import json_fault, read_text
 from keyhop.labels.truth import MOST_FRAMES, MOST_PIXELS, box_text
 from keyhop.settings import first_problem
 
@@ -45,6 +45,7 @@ def read_results(path: Path) -> tuple[Run, np.ndarray]:
             record = _RECORD.validate_json(line)
         except ValidationError as error:
             cause = first_problem(error).removeprefix("the top level: ").replace("line 1 ", "")
+            cause = "it is a JSON array, not JSON Lines" if line[0] == "[" else json_fault(line) or cause
             raise KeyhopError(
                 f"{path}, line {number}: {cause}. Give one whole frame a line, as keyhop detect does."
             ) from error

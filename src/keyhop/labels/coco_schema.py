@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import NotRequired, TypedDict
 
 from keyhop.errors import KeyhopError
-from keyhop.labels.text import read_text
+from keyhop.labels.text import json_fault, read_text
 from keyhop.labels.truth import MOST_FRAMES, MOST_PIXELS
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -74,12 +74,14 @@ class Document(TypedDict):
 
 
 def read_document(path: Path) -> Document:
+    text = read_text(path)
     try:
-        return TypeAdapter(Document).validate_json(read_text(path))
+        return TypeAdapter(Document).validate_json(text)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         if line := re.search(r" at line (\d+)", problem["msg"]):
-            raise KeyhopError(f"{path}, line {line[1]}: {problem['msg']}. Correct the JSON.") from error
+            cause = json_fault(text.split("\n", int(line[1]))[int(line[1]) - 1]) or problem["msg"]
+            raise KeyhopError(f"{path}, line {line[1]}: {cause}. Correct the JSON.") from error
         field = ".".join(map(str, problem["loc"][2:] or problem["loc"])) or "the top level"
         raise KeyhopError(
             f"{place(path, *problem['loc'][:2])}: {field}: {problem['msg']}. Write COCO-style labels."

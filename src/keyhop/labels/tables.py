@@ -2,7 +2,7 @@
 
 import configparser
 import csv
-import math
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from keyhop.errors import KeyhopError, first_line
+from keyhop.labels.numbers import Marks, local_number, plain_number
 from keyhop.labels.text import read_text
 from keyhop.labels.truth import MOST_FRAMES, Labels, checked, class_key, corners
+
+log = logging.getLogger(__name__)
 
 MOT_SUFFIX = ".gt.txt"
 ONE_OBJECT_SUFFIX = ".box.csv"
 MOT_COLUMNS = ("frame", "id", "left", "top", "width", "height")
 ONE_OBJECT_COLUMNS = ("frame", "x1", "y1", "x2", "y2")
 MOST_LINE_LENGTH = 10_000
-THOUSANDS_SPACE = re.compile(r"(?<=\d) (?=\d{3}\b)")
-NUMBER_MARKS = str.maketrans(",\N{MINUS SIGN}", ".-")
 
 # What a header may call each column, the surest name first: MOT 2015's x and y are world coordinates.
 HEADINGS = {
@@ -137,12 +138,14 @@ def _read_sequence(path: Path) -> tuple[int | None, tuple[int, int]]:
     def count(key: str) -> int:
         if key not in fields:
             return 0
-        value = _number(fields[key].strip("\"'"))
+        value = plain_number(fields[key].strip("\"'"))
         if value is None or value % 1 or not 0 < value <= MOST_FRAMES:
             line = next(number for number, text in enumerate(lines, 1) if text.lower().startswith(key))
             raise KeyhopError(f"{path}, line {line}: {fields[key][:30]!r} is not a count. Correct it.")
         return int(value)
 
+    if "seqlength" not in fields:
+        log.warning("%s gives no seqLength, so the sequence ends at its last labelled frame.", path)
     return count("seqlength") or None, (count("imwidth"), count("imheight"))
 
 
@@ -156,7 +159,7 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
     form = ",".join(needed)
     whole = [position for position, name in enumerate(names) if name in ("frame", "id", "class")]
     text = unicodedata.normalize("NFKC", read_text(path))
-    has_points = bool(re.search(r"\d\.\d", text))
+    number_marks = Marks(text)
     header: list[str] = []
     columns: list[int | None] = []
     rows: list[list[Any]] = []
@@ -167,22 +170,17 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
         cells, separator = _split(line[:MOST_LINE_LENGTH].strip("\x1a\ufeff "))
         if not cells or cells == header:
             continue
-        values = [_number(cell) for cell in cells]
+        values = [plain_number(cell) for cell in cells]
         if None in values:
             if not rows and (named := _header_columns(cells, names)):
                 header, columns = cells, named
                 continue
             if re.match(r"#(?![A-Z/0]+[!?]|N/A)", cells[0]) or not re.search(r"\w", line):
                 continue  # A comment, unlike a spreadsheet's #REF!, or a rule.
-            if not rows and not header and values[0] is None and sum(map(bool, cells)) < len(needed):
-                continue  # A title.
-            for position, cell in enumerate(cells):
-                if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) and (has_points or separator == ","):
-                    raise KeyhopError(
-                        f"{place}: the comma in {cell} may mark decimals or thousands. "
-                        "Write numbers with a decimal point and no other marks."
-                    )
-                values[position] = _number(THOUSANDS_SPACE.sub("", cell).translate(NUMBER_MARKS))
+            sparse = sum(map(bool, cells)) < len(needed) and len(values) - values.count(None) < 3
+            if not rows and not header and values[0] is None and sparse:
+                continue  # A title, unlike a row that has lost its first cell.
+            values = [local_number(cell) for cell in cells]
         if not rows and not header:
             columns = _plain_columns(values, names)
         row = [
@@ -194,6 +192,9 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
                 f"{place}: {line[:60]!r} is not numbers in the form {form}: "
                 f"{_fault(names, columns, cells, row, whole)}. Correct or remove it."
             )
+        box = [cells[column or 0] for column in columns[len(needed) - 4 : len(needed)]]
+        if doubt := number_marks.doubt(box, separator):
+            raise KeyhopError(f"{place}: {doubt}. Write numbers with a decimal point and no other marks.")
         # A cell lost or split in two would shift the rest. MOT 2015's last three may be left off.
         marks = 0 if separator == " " else line.count(separator)
         first_cells, first_marks = first = first or (len(cells), marks)
@@ -239,14 +240,6 @@ def _split(line: str) -> tuple[list[str], str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells, separator
-
-
-def _number(cell: str) -> float | None:
-    try:
-        value = float(cell)
-    except ValueError:
-        return None
-    return value if math.isfinite(value) and abs(value) < 2**53 else None
 
 
 def _header_columns(cells: list[str], names: Sequence[str]) -> list[int | None] | None:

@@ -26,3 +26,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise KeyhopError(f"{path}, line {line}: it is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def json_fault(line: str) -> str | None:
+    """What is wrong with a line at which a JSON parser stopped, where its own words would not say."""
+    faults = {"```": "it is a Markdown code fence", "//": "JSON has no comments", "#": "JSON has no comments"}
+    return next((fault for start, fault in faults.items() if line.lstrip().startswith(start)), None)

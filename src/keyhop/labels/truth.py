@@ -161,5 +161,6 @@ def size_text(size: Sequence[int] | np.ndarray) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def class_key(name: str) -> str:
-    """What class names are compared by, so that Red_panda is red panda."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    """What class names are compared by, so that Red_panda is red panda. What cannot be seen is dropped."""
+    spaced = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name))
+    return "".join(filter(str.isprintable, spaced)).strip().casefold()

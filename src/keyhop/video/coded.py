@@ -62,9 +62,12 @@ class CodedVideo:
             stalled = isinstance(error, av.error.ExitError)
             cause = f"nothing came for {READ_SECONDS:g} seconds" if stalled else error.strerror
         # Damage to a file is for good, but a lost connection must not pass for a whole result.
-        if self._source.kind == "url":
+        if self.live and not stalled:
+            self._warn("the stream has ended", f"({cause})")
+        elif self._source.kind == "url":
             raise KeyhopError(f"the connection was lost ({cause}). Check the network, and run again.")
-        self._warn("the rest of the file cannot be read", f"({cause})")
+        else:
+            self._warn("the rest of the file cannot be read", f"({cause})")
 
 
 def _is_endless(container: av.container.InputContainer) -> bool:

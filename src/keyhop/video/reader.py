@@ -95,7 +95,8 @@ class VideoReader:
         try:
             yield
         except KeyhopError as error:
-            raise KeyhopError(f"{self.source}: {error}") from error
+            error.args = (f"{self.source}: {error}",)
+            raise
 
 
 def probe(video: Source | Path) -> int | None:
