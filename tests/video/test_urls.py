@@ -225,6 +225,11 @@ def test_rtsp_is_read_live(clips, tmp_path, program):
         assert any("is publishing" in line for line in server.stdout)
         with VideoReader(one_source(url, end=1)) as reader:
             frames = list(reader)
-        assert reader.live and len(frames) > 10 and frames[0].view.displayed == (320, 240)
+        assert (
+            reader.live
+            and len(frames) > 10
+            and frames[0].time == 0
+            and frames[0].view.displayed == (320, 240)
+        )
         assert all(frame.continues for frame in frames[1:])
         assert refusal_of(f"rtsp://me:s3cret@{host}/s3cret").startswith(f"rtsp://{host}: ")

@@ -61,7 +61,7 @@ class VideoReader:
         start, end = self.source.start or 0, self.source.end or math.inf
         time, started = 0.0, False
         with self._naming_errors(), closing(self._video.frames()) as frames:
-            for frame in frames:
+            for frame in _timed_from_first(frames) if self.live else frames:
                 # As results round it, so that a time copied from them names that very frame.
                 time = round(frame.time, 6)
                 if not start <= time < end:
@@ -97,6 +97,14 @@ class VideoReader:
         except KeyhopError as error:
             error.args = (f"{self.source}: {error}",)
             raise
+
+
+def _timed_from_first(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """A camera's first whole picture may come seconds after the connection."""
+    origin = None
+    for frame in frames:
+        origin = frame.time if origin is None else origin
+        yield replace(frame, time=frame.time - origin)
 
 
 def probe(video: Source | Path) -> int | None:
