@@ -45,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
     """Only the inputs of `detect` may be URLs. They are hidden first, as argparse quotes what it rejects."""
+    refuse_url(next(iter(arguments), ""))
     hidden = parser.parse_args([hide_url(argument) for argument in arguments])
     for name, values in vars(hidden).items():
         if not (hidden.run is detect.run and name == "inputs"):
