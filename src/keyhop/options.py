@@ -36,6 +36,8 @@ class RunOptions:
     interval: int | None = None
     min_score: float = DEFAULT_MIN_SCORE
     images: bool = False
+    classes: Sequence[str] | None = None
+    """The names of those to report. None is all."""
 
     def __post_init__(self) -> None:
         if self.mode is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from keyhop.backends import open_backend
 from keyhop.bundle import Bundle
+from keyhop.classes import choose_classes
 from keyhop.errors import KeyhopError
 from keyhop.export.cache import cached_bundle
 from keyhop.export.recipe import Recipe
@@ -70,22 +71,25 @@ class Pipeline:
         interval: int | None = None,
         min_score: float = DEFAULT_MIN_SCORE,
         images: bool = False,
+        classes: Sequence[str] | None = None,
         start: float | str | None = None,
         end: float | str | None = None,
         fps: float | None = None,
     ) -> Results:
         """One result for each frame, in display order. See `keyhop.detect` for the options."""
-        options = RunOptions(mode, lookahead, interval, min_score, images)
+        options = RunOptions(mode, lookahead, interval, min_score, images, classes)
         probe(source := one_source(video, start, end, fps))
         return self.run(source, options)
 
     def run(self, video: Source | Path, options: RunOptions, **replaced_parts: Any) -> Results:
         """`detect` with its options gathered, and any parts to replace as in `make_stream`."""
-        options = replace(options, mode=self.bundle.choose_mode(options.mode))
+        classes = choose_classes(self.bundle.manifest.labels, options.classes, None)
+        options = replace(options, mode=self.bundle.choose_mode(options.mode), classes=classes)
         return self._results(video, options, replaced_parts)
 
     def _results(self, video: Source | Path, options: RunOptions, replaced_parts: dict[str, Any]) -> Results:
-        reporter = Reporter(self.bundle.manifest.labels, options.min_score, images=options.images)
+        labels = self.bundle.manifest.labels
+        reporter = Reporter(labels, options.min_score, images=options.images, classes=options.classes)
         with VideoReader(video, vectors=options.mode == "fast") as reader:
             options = replace(options, lookahead=options.lookahead and not reader.live)
             stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
@@ -121,6 +125,7 @@ def detect(
     interval: int | None = None,
     min_score: float = DEFAULT_MIN_SCORE,
     images: bool = False,
+    classes: Sequence[str] | None = None,
     start: float | str | None = None,
     end: float | str | None = None,
     fps: float | None = None,
@@ -138,10 +143,11 @@ def detect(
     `mode` is "fast" (the detector on key frames only), "accurate" (helped by nearby frames) or "frame"
     (alone on each). The default is fast mode, where the model has one. `lookahead` lets results
     wait for later frames, and `interval` fixes the spacing of fast mode's key frames.
+    `classes` names the only ones to report.
     `images` adds each frame's pixels to its result. The rest choose the model, as in `Pipeline`,
     which is the way to load it once for several videos. Bad input raises `KeyhopError`.
     """
-    options = RunOptions(mode, lookahead, interval, min_score, images)
+    options = RunOptions(mode, lookahead, interval, min_score, images, classes)
     probe(source := one_source(video, start, end, fps))
     pipeline = Pipeline(
         model, bundle=bundle, size=size, weights=weights, backend=backend, precision=precision
