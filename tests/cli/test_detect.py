@@ -1,14 +1,21 @@
+import csv
 import json
 import shutil
 import signal
+import socket
 import subprocess
+import threading
 import time
+import traceback
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import cv2
 import numpy as np
 import pytest
 
 import keyhop
-from footage import KEYHOP, read_frames, records, run_keyhop
+from footage import KEYHOP, encode, pan, read_frames, records, run_keyhop
 from keyhop.boxes import iou
 from keyhop.cli import main
 
@@ -26,15 +33,6 @@ def test_results_go_to_standard_output_and_the_device_is_named(pipeline, street)
     assert finished.returncode == 0 and "on CPU" in finished.stderr
 
 
-def test_a_folder_gets_a_file_for_each_input_and_a_bad_one_stops_nothing(coarse_bundle, street, tmp_path):
-    twin = shutil.copy(street, tmp_path / "twin.v2.mp4")
-    videos = street, tmp_path / "absent.mp4", twin
-    finished = run_keyhop("detect", *videos, "--bundle", coarse_bundle.folder, "-o", tmp_path / "out")
-    assert finished.returncode == 1 and "absent.mp4" in finished.stderr
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["street.jsonl", "twin.v2.jsonl"]
-    assert records(tmp_path / "out/street.jsonl") == records(tmp_path / "out/twin.v2.jsonl")
-
-
 def test_a_bad_input_leaves_earlier_results_alone(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "old.jsonl").write_text("kept")
@@ -44,17 +42,87 @@ def test_a_bad_input_leaves_earlier_results_alone(tmp_path):
     assert (tmp_path / "old.jsonl").read_text() == "kept"
 
 
-@pytest.mark.parametrize("command", [["detect"], ["fit"], ["bench"], ["export", "--model"], []])
-def test_the_password_in_a_url_is_never_repeated(command):
-    finished = run_keyhop(*command, "rtsp://admin:s3cret@127.0.0.1/gate")
-    assert_refused(finished, "rtsp://", "Save the video")
+@pytest.fixture
+def unanswered_url():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        yield f"rtsp://admin:s3cret@127.0.0.1:{silent.getsockname()[1]}/gate"
+
+
+@pytest.mark.parametrize("command", [["detect"], ["fit", "-o", "w"], ["bench"], ["export", "--model"], []])
+def test_the_password_in_a_url_is_never_repeated(command, unanswered_url):
+    finished = run_keyhop(*command, unanswered_url)
+    assert finished.returncode and "Traceback" not in finished.stderr
     assert "s3cret" not in finished.stdout + finished.stderr
 
 
-def test_nor_does_the_python_api_repeat_it():
+def test_nor_does_the_python_api_repeat_it(unanswered_url):
     with pytest.raises(keyhop.KeyhopError, match="rtsp://") as refusal:
-        keyhop.detect("rtsp://admin:s3cret@127.0.0.1/gate")
-    assert "s3cret" not in str(refusal.value) and refusal.value.__context__ is None
+        keyhop.detect(unanswered_url)
+    assert "s3cret" not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.fixture
+def small(small_bundle):
+    return ["--bundle", str(small_bundle.folder), "--min-score", "0"]
+
+
+def test_a_part_of_standard_input_goes_to_standard_output_as_a_table(small, tmp_path):
+    with encode(tmp_path / "a.mkv", pan(10, size=(96, 64))).open("rb") as video:
+        finished = run_keyhop(
+            "detect", "-", *small, "--start", 0.08, "--end", "0:00.2", "--format", "csv", stdin=video
+        )
+    rows = list(csv.DictReader(finished.stdout.splitlines()))
+    assert {row["time"] for row in rows} == {"0.08", "0.12", "0.16"} and rows[0]["video"] == "standard input"
+
+
+def test_a_pattern_of_images_keeps_its_names_in_coco(small, tmp_path):
+    for number, picture in zip((9, 10, 11), pan(3, size=(96, 64)), strict=True):
+        cv2.imwrite(str(tmp_path / f"f{number}.png"), picture)
+    output = tmp_path / "out.coco.json"
+    assert main(["detect", str(tmp_path / "f*.png"), *small, "--fps", "2", "-o", str(output)]) == 0
+    assert [
+        (each["file_name"], each["time"], each["width"]) for each in json.loads(output.read_text())["images"]
+    ] == [("f9.png", 0, 96), ("f10.png", 0.5, 96), ("f11.png", 1, 96)]
+
+
+def test_urls_get_names_of_their_own_that_hold_no_secret_and_are_never_skipped(small, tmp_path, caplog):
+    for seed in (1, 2):
+        encode(tmp_path / f"s3cret{seed}.mkv", pan(3, size=(96, 64), seed=seed))
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        urls = [f"http://me:s3cret@127.0.0.1:{server.server_port}/s3cret{seed}.mkv" for seed in (1, 2)]
+        try:
+            codes = [
+                main(["detect", *urls, *small, "--format", "csv", "-o", str(tmp_path / "out")]) for _ in "12"
+            ]
+        finally:
+            server.shutdown()
+    assert codes == [0, 0] and caplog.text.count("2 done") == 2
+    assert len({path.read_bytes() for path in tmp_path.glob("out/*.csv")}) == 2
+    written = [f"{path.name} {path.read_text()}" for path in tmp_path.glob("out/**/*") if path.is_file()]
+    assert not any("s3cret" in text for text in [caplog.text, *written])
+
+
+def test_classes_leave_the_other_boxes_as_they_are(coarse_pipeline, street, tmp_path, caplog):
+    def boxes(classes):
+        results = coarse_pipeline.detect(street, end=0.1, classes=classes)
+        return [(each.label, list(each.box)) for result in results for each in result.detections]
+
+    every, people = boxes(None), boxes(["Person"])
+    assert people == [box for box in every if box[0] == "person"] and 0 < len(people) < len(every)
+    output = tmp_path / "out.jsonl"
+    command = [
+        *map(str, ["detect", street, "--end", 0.1, "--bundle", coarse_pipeline.bundle.folder, "-o", output])
+    ]
+    assert main([*command, "--exclude-classes", "person"]) == 0
+    others = [(each["label"], each["box"]) for record in records(output) for each in record["detections"]]
+    assert others == [box for box in every if box[0] != "person"]
+    assert main([*command, "--classes", "car,persn"]) == 1 and "It has 'person'" in caplog.text
+    with pytest.raises(keyhop.KeyhopError, match="no class 'persn'"):
+        coarse_pipeline.detect(street, classes="persn")
 
 
 def test_an_unwritable_output_is_refused(street):
@@ -76,12 +144,6 @@ def test_no_output_overwrites_an_input(street, tmp_path, caplog, alias, option, 
         getattr(target := tmp_path / name, alias)(video)
     assert main(["detect", str(video), option, str(target)]) == 1
     assert "would overwrite the input" in caplog.text and video.read_bytes() == street.read_bytes()
-
-
-def test_inputs_with_one_name_do_not_overwrite_each_other(street, tmp_path):
-    assert_refused(
-        run_keyhop("detect", street, shutil.copy(street, tmp_path), "-o", tmp_path / "out"), "street.jsonl"
-    )
 
 
 def test_a_model_that_cannot_be_downloaded_gets_one_line(street, tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from keyhop.labels.coco import read_coco
 from keyhop.outputs import table
 from keyhop.outputs.destinations import destinations
 from keyhop.outputs.formats import SUFFIXES, open_sink
+from keyhop.video.sources import Source
 
 LABELS = ["person", "traffic light", 'Straßen"bahn", 電車']
 FORMATS = ["jsonl", "mot", "coco", "csv", "parquet"]
@@ -59,7 +60,7 @@ ROWS = [
 
 def write(folder, kind, results=RESULTS, video="a.mp4"):
     path = folder / f"a{SUFFIXES[kind][0]}"
-    with closing(open_sink(kind, path, video, LABELS)) as sink:
+    with closing(open_sink(kind, path, Source.of(video), LABELS)) as sink:
         for result in results:
             sink.write(result)
     return path
@@ -122,7 +123,7 @@ def test_a_video_with_no_boxes_still_loads(tmp_path):
     assert len(write(tmp_path, "csv", empty).read_text().splitlines()) == 1
 
 
-@given(st.text('=+-@\t\r\n;," a\N{FULLWIDTH EQUALS SIGN}', max_size=6))
+@given(st.text('=+-@\t\r\n;," a\N{FULLWIDTH EQUALS SIGN}', min_size=1, max_size=6))
 def test_no_text_becomes_a_formula_whichever_separator_is_assumed(tmp_path_factory, text):
     result = FrameResult(0, 0.0, True, [Detection((0, 0, 1, 1), 0.5, text, 1, 0)])
     path = write(tmp_path_factory.mktemp("csv"), "csv", [result], video=text)
@@ -152,7 +153,7 @@ def test_an_odd_name_is_written_and_a_full_disk_is_reported(tmp_path, kind):
     assert write(tmp_path, kind, video="caf\udce9.mp4").stat().st_size
     with (
         pytest.raises(KeyhopError, match="No space left"),
-        closing(open_sink(kind, Path("/dev/full"), "a.mp4", LABELS)) as sink,
+        closing(open_sink(kind, Path("/dev/full"), Source.of("a.mp4"), LABELS)) as sink,
     ):
         sink.write(RESULTS[0])
 

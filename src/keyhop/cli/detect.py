@@ -3,41 +3,50 @@
 import argparse
 import logging
 import signal
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
+from keyhop.classes import choose_classes
 from keyhop.cli.model_arguments import add_model_arguments, model_choice
 from keyhop.errors import KeyhopError
 from keyhop.files import refuse_overwriting, require_writable
 from keyhop.options import DEFAULT_MIN_SCORE, Mode, RunOptions
+from keyhop.outputs.destinations import Destination, destinations
+from keyhop.outputs.formats import Format
 
 if TYPE_CHECKING:
-    from keyhop.pipeline import Results
+    from keyhop.archive.folder import Ending
+    from keyhop.bundle import Bundle
+    from keyhop.video.sources import Source
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Job:
-    video: Path
-    results: Path | None
-    annotated: Path | None
-    expected_frames: int | None
+DEFAULT_BATCH = 4
+MOST_BATCH = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="video files")
+    add("inputs", nargs="+", metavar="INPUT", help="videos, images, folders, patterns, URLs, or - for stdin")
     add(
         "-o",
         "--output",
         type=Path,
-        metavar="FILE.jsonl|DIR",
-        help="DIR gets NAME.jsonl for each input (default: print)",
+        metavar="FILE|DIR",
+        help="DIR gets NAME.jsonl for each input, and skips those that are finished (default: print)",
+    )
+    add(
+        "--format",
+        action="append",
+        default=[],
+        metavar="F,...",
+        help=f"{', '.join(get_args(Format))}; several for a DIR (default: by FILE's suffix, or jsonl)",
     )
     add("--annotate", type=Path, metavar="FILE.mp4|DIR", help="also write the video with its boxes drawn")
     add(
@@ -55,109 +64,169 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a key frame every N frames (default: when the memory is unsure)",
     )
     add("--min-score", type=float, default=DEFAULT_MIN_SCORE, metavar="S", help="default %(default)s")
+    add("--classes", action="append", metavar="NAME,...", help="report only these classes")
+    add("--exclude-classes", action="append", metavar="NAME,...", help="report all but these classes")
+    add("--start", metavar="TIME", help="begin at this time, in seconds or as H:MM:SS")
+    add("--end", metavar="TIME", help="stop before this time")
+    add("--fps", type=float, help="the frame rate of an image sequence")
+    add = parser.add_argument_group("many inputs").add_argument
+    add("--overwrite", action="store_true", help="also redo the inputs that are finished")
+    add(
+        "--batch",
+        type=int,
+        default=DEFAULT_BATCH,
+        metavar="N",
+        help="how many inputs share a model at a time (default %(default)s)",
+    )
+    add("--ray", metavar="ADDRESS", help="run on the Ray cluster whose head is at HOST:PORT, or auto")
     add_model_arguments(parser)
 
 
 def run(parsed: argparse.Namespace) -> int:
-    from keyhop.pipeline import Pipeline
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    from keyhop.video.sources import find_sources
 
     options = RunOptions(
         parsed.mode, parsed.lookahead, parsed.interval, parsed.min_score, bool(parsed.annotate)
     )
-    jobs = _plan(parsed.inputs, parsed.output, parsed.annotate)
-    if not jobs:
-        return 1
-    pipeline = Pipeline(**model_choice(parsed))
-    log.info("Running %s mode on %s", pipeline.bundle.choose_mode(options.mode), pipeline.device)
-    for job in jobs:
-        write_results(pipeline.run(job.video, options), job)
-    return int(len(jobs) < len(parsed.inputs))
-
-
-def write_results(results: "Results", job: Job) -> None:
-    from tqdm import tqdm
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    from keyhop.outputs.json_lines import JsonLines
-
-    started, frames, keys = time.perf_counter(), 0, 0
+    if not 1 <= parsed.batch <= MOST_BATCH:
+        raise KeyhopError(f"--batch is {parsed.batch}. Give a number from 1 to {MOST_BATCH}.")
+    sources = find_sources(parsed.inputs, start=parsed.start, end=parsed.end, fps=parsed.fps)
+    # The names as typed are checked first, since one that is an input's was hardly meant as a folder.
+    for typed in filter(None, (parsed.output, parsed.annotate)):
+        refuse_overwriting([path for source in sources for path in source.paths], [typed])
+    places = destinations(parsed.output, parsed.format, parsed.annotate, len(sources))
+    if parsed.ray is not None and not places[0].is_folder:
+        raise KeyhopError("--ray writes to a folder that the cluster shares. Add --output DIR.")
+    if parsed.ray is not None and any(source.kind == "pipe" for source in sources):
+        raise KeyhopError("A Ray worker cannot read this command's pipe. Save the video to a file first.")
     with ExitStack() as stack:
-        signals = stack.enter_context(_deferred_signals())
-        sinks: list[Any] = [stack.enter_context(closing(JsonLines(job.results)))]
-        if job.annotated:
-            from keyhop.outputs.annotated import AnnotatedVideo
-
-            sinks.append(stack.enter_context(closing(AnnotatedVideo(job.annotated))))
-        stack.enter_context(closing(results))
-        bar = stack.enter_context(
-            tqdm(desc=job.video.name, total=job.expected_frames, unit="frame", leave=False, disable=None)
-        )
-        stack.enter_context(logging_redirect_tqdm())
-        for result in results:
-            for sink in sinks:
-                sink.write(result)
-            frames, keys = frames + 1, keys + result.key
-            bar.update()
-            if signals:
-                break
-    if signals:
-        raise KeyboardInterrupt
-    rate = frames / (time.perf_counter() - started)
-    log.info("%s: %d frames, %d of them key frames, %.1f frames a second", job.video, frames, keys, rate)
+        if sys.stderr.isatty():  # Only then are there progress bars for messages to keep clear of.
+            stack.enter_context(logging_redirect_tqdm())
+        if places[0].is_folder:
+            return _fill_folder(parsed, sources, places, options)
+        return _write_one(parsed, sources[0], places, options)
 
 
-def _plan(inputs: list[Path], output: Path | None, annotate: Path | None) -> list[Job]:
-    """Check all that can be checked before the model loads. A bad input is reported and left out."""
+def _write_one(
+    parsed: argparse.Namespace, source: "Source", places: list[Destination], options: RunOptions
+) -> int:
+    """Straight into the files named, which can be read as they grow."""
+    from keyhop.archive.jobs import Job, Stopped, write_results
+    from keyhop.pipeline import Pipeline
     from keyhop.video.reader import probe
 
-    if output is None and len(inputs) > 1:
-        raise KeyhopError("Several inputs cannot share standard output. Add --output DIR.")
-    results = _destinations(inputs, output, (".jsonl", ".ndjson", ".json"))
-    annotated = _destinations(inputs, annotate, (".mp4", ".m4v"))
-    # The names as typed are checked too, since one that is an input's was hardly meant as a folder.
-    for typed in filter(None, (output, annotate)):
-        refuse_overwriting(inputs, [typed])
-    refuse_overwriting(inputs, [path for path in results + annotated if path])
-    jobs = []
-    for video, *paths in zip(inputs, results, annotated, strict=True):
+    outputs = {place.kind: place.path(source.stem) for place in places}
+    files = [path for path in outputs.values() if path]
+    refuse_overwriting(list(source.paths), files)
+    expected = probe(source)
+    for path in files:
+        require_writable(path)
+    pipeline = Pipeline(**model_choice(parsed))
+    options = _settle(parsed, options, pipeline.bundle, pipeline.device)
+    with _deferred_signals() as stop, suppress(Stopped):
+        log.info(
+            "%s: %s", source.name, write_results(pipeline, Job(source, options, outputs), stop, expected)
+        )
+    return 0
+
+
+def _fill_folder(
+    parsed: argparse.Namespace, sources: list["Source"], places: list[Destination], options: RunOptions
+) -> int:
+    from keyhop.archive import cluster
+    from keyhop.archive.folder import ResultsFolder, Runner, settings_key
+    from keyhop.archive.ledger import Ledger
+    from keyhop.archive.local import LocalRunner
+    from keyhop.pipeline import Pipeline, find_bundle
+
+    if parsed.annotate and len(sources) > 1:
+        # An earlier run's annotated videos may lie in a folder that is searched.
+        made = Ledger(parsed.output).made_files()
+        sources = [
+            each for each in sources if not each.paths or each.paths[0].resolve() not in made
+        ] or sources
+    refused = _count_leading_bad(sources)
+    if refused == len(sources):
+        return 1
+    with ExitStack() as stack:
+        if parsed.ray is not None:
+            stack.enter_context(cluster.connected(parsed.ray))
+        folder = ResultsFolder(sources[refused:], places)
+        runner: Runner
+        if parsed.ray is None:
+            pipeline = Pipeline(**model_choice(parsed))
+            bundle = pipeline.bundle
+            options = _settle(parsed, options, bundle, pipeline.device)
+            stop = stack.enter_context(_deferred_signals())
+            # A camera never ends, so it would keep its lane from the others.
+            lanes = min(len(folder), parsed.batch + sum(source.live for source in sources))
+            runner = LocalRunner(pipeline, lanes, stop)
+        else:
+            choice = model_choice(parsed)
+            backend, precision = choice.pop("backend"), choice.pop("precision")
+            bundle = find_bundle(choice.pop("bundle"), **choice)
+            options = _settle(parsed, options, bundle, f"the Ray cluster at {parsed.ray}")
+            stop = stack.enter_context(_deferred_signals())
+            runner = cluster.ClusterRunner(
+                bundle, backend, precision, parsed.batch, folder.ledger.folder, stop
+            )
+        span = sources[0].start or 0, sources[0].end, sources[0].fps
+        settings = settings_key(bundle, options, parsed.backend, parsed.precision, span)
+        endings = folder.fill(runner, options, settings, stop, overwrite=parsed.overwrite)
+        endings["failed"] += refused
+        if len(sources) > 1 or endings["skipped"]:
+            log.info("%s", _summary(endings))
+    return int(endings["failed"] > 0)
+
+
+def _count_leading_bad(sources: Sequence["Source"]) -> int:
+    """Report inputs up to the first that opens, so that no model is loaded for nothing."""
+    from keyhop.video.reader import probe
+
+    for count, source in enumerate(sources):
         try:
-            jobs.append(Job(video, paths[0], paths[1], probe(video)))
+            probe(source)
+            return count
         except KeyhopError as error:
             log.error("%s", error)
-            continue
-        for path in filter(None, paths):
-            require_writable(path)
-    return jobs
+    return len(sources)
 
 
-def _destinations(inputs: list[Path], place: Path | None, suffixes: tuple[str, ...]) -> list[Path | None]:
-    if place is None:
-        return [None] * len(inputs)
-    is_device = place.is_char_device() or place.is_fifo()
-    if place.is_dir() or not (is_device or place.suffix.lower() in suffixes):
-        if place.suffix[1:].isalpha() and not place.is_dir() and len(inputs) == 1:
-            raise KeyhopError(
-                f"keyhop cannot write {place.suffix} files. Name a {suffixes[0]} file or a folder."
-            )
-        return [place / f"{video.stem}{suffixes[0]}" for video in inputs]
-    if len(inputs) > 1:
-        raise KeyhopError(f"{len(inputs)} inputs cannot all be written to {place}. Name a folder.")
-    return [place]
+def _settle(parsed: argparse.Namespace, options: RunOptions, bundle: "Bundle", device: str) -> RunOptions:
+    """Fill in the options that depend on the model."""
+    classes = choose_classes(bundle.manifest.labels, parsed.classes, parsed.exclude_classes)
+    options = replace(options, mode=bundle.choose_mode(options.mode), classes=classes)
+    log.info("Running %s mode on %s", options.mode, device)
+    return options
+
+
+def _summary(endings: "Counter[Ending]") -> str:
+    words: dict[Ending, str] = {
+        "done": "done",
+        "skipped": "skipped as finished (--overwrite redoes them)",
+        "failed": "failed",
+        "stopped": "left for the next run",
+    }
+    return "Inputs: " + ", ".join(f"{endings[kind]} {word}" for kind, word in words.items() if endings[kind])
 
 
 @contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM so that they land between frames. A second one interrupts at once."""
-    received: list[int] = []
+def _deferred_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set the event, and interrupt once the block has ended. A second does at once."""
+    stop = threading.Event()
 
-    def note(number: int, _: object) -> None:
-        if received:
+    def note(*_: object) -> None:
+        if stop.is_set():
             raise KeyboardInterrupt
-        received.append(number)
+        stop.set()
 
     previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield received
+        yield stop
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    if stop.is_set():
+        raise KeyboardInterrupt

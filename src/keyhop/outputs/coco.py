@@ -16,7 +16,11 @@ VIDEO_ID = 1
 class Coco:
     """Annotations are written as they come. Images wait in a temporary file, so memory stays flat."""
 
-    def __init__(self, path: Path | None, video: str, labels: Sequence[str]) -> None:
+    def __init__(
+        self, path: Path | None, video: str, labels: Sequence[str], pictures: Sequence[Path]
+    ) -> None:
+        """`pictures` are an image sequence's files. A video's frames get the names that FFmpeg would give."""
+        self._pictures = pictures
         self._text = TextSink(path)
         self._spill = Path(tempfile.gettempdir())
         with writing(self._spill):
@@ -35,7 +39,7 @@ class Coco:
         image_id = result.frame + 1
         image = {
             "id": image_id,
-            "file_name": f"{image_id:06d}.jpg",
+            "file_name": self._pictures[result.frame].name if self._pictures else f"{image_id:06d}.jpg",
             "width": result.size[0],
             "height": result.size[1],
             "video_id": VIDEO_ID,

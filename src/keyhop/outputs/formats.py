@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
     from keyhop.results import FrameResult
+    from keyhop.video.sources import Source
 
 Format = Literal["jsonl", "mot", "coco", "csv", "parquet"]
 Kind = Format | Literal["annotated"]
@@ -28,20 +29,20 @@ class Sink(Protocol):
         """Leaves a valid file of the frames so far."""
 
 
-def open_sink(kind: Kind, path: Path | None, video: str, labels: Sequence[str]) -> Sink:
-    """With no path, a text format goes to standard output. `video` is the input's name."""
+def open_sink(kind: Kind, path: Path | None, source: "Source", labels: Sequence[str]) -> Sink:
+    """With no path, a text format goes to standard output."""
     from keyhop.outputs.coco import Coco
     from keyhop.outputs.json_lines import JsonLines
     from keyhop.outputs.mot import MotChallenge
     from keyhop.outputs.table import Csv, Parquet
 
-    video = video.encode(errors="backslashreplace").decode()  # A file's name need not be Unicode.
+    video = source.name.encode(errors="backslashreplace").decode()  # A file's name need not be Unicode.
     if kind == "jsonl":
         return JsonLines(path)
     if kind == "mot":
         return MotChallenge(path)
     if kind == "coco":
-        return Coco(path, video, labels)
+        return Coco(path, video, labels, source.paths if source.kind == "images" else ())
     if kind == "csv":
         return Csv(path, video)
     assert path is not None, "Only text goes to standard output."
