@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
 
+from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture, Layout
@@ -17,7 +18,7 @@ from keyhop.settings import first_problem
 from keyhop.shapes import AXIS_PATTERN
 from keyhop.video.geometry import Size
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 REFERENCE_NAME = "reference.npz"
 WEIGHTS_NAME = "mmnet.safetensors"
@@ -35,6 +36,10 @@ class Graph(BaseModel):
     large_tensors: list[str] = []
     """Those that came near FP16's limit. The layers that write or read them stay FP32."""
     int8_file: str | None = None
+    most_batch: PositiveInt | None = None
+    """Where a user's graph has a fixed batch. It also takes any smaller one."""
+    fixed_precision: bool = False
+    """A user's graph that cannot be rewritten for FP16 or INT8, and runs as it was exported."""
 
 
 class Preprocessing(BaseModel):
@@ -50,6 +55,7 @@ class Manifest(BaseModel):
     architecture: Architecture = "detr"
     modes: list[Mode] = Field(default=["fast", "frame"], min_length=1)
     sampling: Sampling | None = None
+    reading: Reading | None = None
     labels: list[str]
     preprocessing: Preprocessing
     slots: list[PositiveInt] = Field(min_length=1)
@@ -63,11 +69,13 @@ class Manifest(BaseModel):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.slots, self.architecture, self.modes, self.sampling)
+        return Layout(self.slots, self.architecture, self.modes, self.sampling, self.reading)
 
 
 def least_format(layout: Layout) -> int:
     """A keyhop that knows only format 1 would take any bundle for DETR's with fast mode alone."""
+    if layout.architecture == "opaque":
+        return 3
     return 1 if layout.architecture == "detr" and "accurate" not in layout.modes else 2
 
 
@@ -136,6 +144,10 @@ class Bundle:
             raise KeyhopError(f"The bundle {self.folder} has no {name} graph. {REMEDY}")
         graph = self.manifest.graphs[name]
         return self.folder / ((precision == "int8" and graph.int8_file) or graph.file)
+
+    def is_lowered(self, name: str, precision: Precision) -> bool:
+        """Whether the graph is rewritten as it is loaded or built."""
+        return precision != "fp32" and not self.manifest.graphs[name].fixed_precision
 
     def graphs_key(self, precision: Precision) -> str:
         """Changes with anything that changes what the graphs compute, or the shapes that they take."""

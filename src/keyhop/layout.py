@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
+from keyhop.detectors.reading import Reading
 from keyhop.options import Mode
 from keyhop.runtime.strides import Sampling
 
-Architecture = Literal["detr", "mmnet", "tsfa"]
+Architecture = Literal["detr", "opaque", "mmnet", "tsfa"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Layout:
     """The first is the default."""
     sampling: Sampling | None = None
     """How accurate mode picks its support frames."""
+    reading: Reading | None = None
+    """How an opaque detector is fed and read."""
+
+
+def is_preset(architecture: Architecture) -> bool:
+    """The others have the shipped memory, which serves any detector."""
+    return architecture in ("mmnet", "tsfa")
 
 
 def module_of(architecture: Architecture, part: Literal["contents", "replay", "streams"]) -> Any:
@@ -27,8 +35,9 @@ def module_of(architecture: Architecture, part: Literal["contents", "replay", "s
 
     contents: `contents_of(recipe)` and `sources_of(bundle, model)`, in PyTorch.
     replay: `replay(backend, layout, size, inputs)` and `measures(pairs)`, in NumPy.
-    streams: `make_stream(backend, layout, sizes, options)`. DETR's also takes parts to replace.
+    streams: `make_stream(backend, layout, sizes, options)`. With the shipped memory it also takes parts to
+    replace, and there is `frame_detector(backend, layout, sizes, weakest)`.
     """
-    family = "detr" if architecture == "detr" else "presets"
+    family = "presets" if is_preset(architecture) else architecture
     names = {"contents": "export.{}", "replay": "export.{}_replay", "streams": "runtime.{}"}
     return import_module(f"keyhop.{names[part].format(family)}")

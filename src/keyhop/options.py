@@ -1,11 +1,11 @@
 """The choices that the command and the Python API share, with their defaults. Quick to import."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from keyhop.errors import KeyhopError
 
@@ -16,6 +16,9 @@ Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""
 Weights = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """A file for fast mode, one for accurate mode, or both."""
+_OneSettings = str | os.PathLike[str] | Mapping[str, Any]
+Settings = _OneSettings | Sequence[_OneSettings]
+"""How to run an ONNX detector: a YAML file, an nvinfer config or a dict. Of several, the later wins."""
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_MIN_SCORE = 0.5

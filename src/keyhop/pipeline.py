@@ -1,24 +1,32 @@
 """The Python API: a loaded model, and the iterator of frames that it makes from a video."""
 
-from collections.abc import Generator, Sequence
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from keyhop.backends import open_backend
-from keyhop.bundle import Bundle
+from keyhop.bundle import WEIGHTS_NAME, Bundle
 from keyhop.classes import choose_classes
-from keyhop.errors import KeyhopError
+from keyhop.detectors.function import open_function
+from keyhop.detectors.label_files import given_labels
+from keyhop.detectors.settings import listed_settings
+from keyhop.errors import KeyhopError, require_extra
 from keyhop.export.cache import cached_bundle
 from keyhop.export.recipe import Recipe
 from keyhop.options import (
     DEFAULT_MIN_SCORE,
     BackendName,
+    FitOptions,
     Mode,
     Part,
     Precision,
     RunOptions,
+    Settings,
     Weights,
     require_choice,
 )
@@ -30,6 +38,8 @@ from keyhop.video.reader import VideoReader, probe
 from keyhop.video.sources import PathLike, Source, one_source
 
 Video = Source | PathLike | Sequence[PathLike]
+Model = PathLike | Callable[[np.ndarray], Any]
+Labels = PathLike | Sequence[str] | Mapping[int, str]
 Results = Generator[FrameResult, None, None]
 PREFETCHED_FRAMES = 12
 
@@ -38,24 +48,42 @@ class Pipeline:
     """A model, loaded once for any number of videos.
 
     Give either a `bundle` folder, or the `model`, `size` and `weights` of one to build and cache.
+    The model is a hub name, a folder, an ONNX file, or a function from an RGB frame to its boxes.
+    `settings` say how to run an ONNX file, and `labels` name its classes or a function's.
     With no `precision`, the backend takes the fastest that the bundle has for it.
     """
 
     def __init__(
         self,
-        model: str | None = None,
+        model: Model | None = None,
         *,
         bundle: PathLike | None = None,
         size: int | str | None = None,
         weights: Weights | None = None,
+        settings: Settings | None = None,
+        labels: Labels | None = None,
         backend: BackendName = "auto",
         precision: Precision | None = None,
     ) -> None:
         require_choice("backend", backend, BackendName)
         if precision is not None:
             require_choice("precision", precision, Precision)
-        self.bundle = find_bundle(bundle, model, size, weights)
-        self.backend = open_backend(self.bundle, backend, precision, model)
+        if callable(model):
+            if settings:
+                raise KeyhopError("A function does its own preprocessing. Settings are for ONNX files.")
+            names = None if labels is None else given_labels(labels)
+            memory = (
+                find_bundle(bundle, None, size, weights)
+                if bundle
+                else cached_bundle(Recipe.for_function(size, weights))
+            )
+            self.bundle, self.backend = open_function(model, names, memory, backend, precision)
+            return
+        name = None if model is None else os.fspath(model)
+        if labels is not None:
+            settings = [*listed_settings(settings), {"labels": labels}]
+        self.bundle = find_bundle(bundle, name, size, weights, settings=settings)
+        self.backend = open_backend(self.bundle, backend, precision, name)
 
     @property
     def device(self) -> str:
@@ -80,6 +108,28 @@ class Pipeline:
         options = RunOptions(mode, lookahead, interval, min_score, images, classes)
         probe(source := one_source(video, start, end, fps))
         return self.run(source, options)
+
+    def fit(
+        self,
+        videos: Sequence[PathLike],
+        output: PathLike,
+        *,
+        steps: int = FitOptions.steps,
+        frames: int = FitOptions.frames,
+        seed: int = FitOptions.seed,
+    ) -> dict[str, tuple[float, float]]:
+        """`keyhop fit`: train fast mode on this detector's own boxes, and write the weights to `output`.
+
+        Gives the F1 on held-back frames, at IoU 0.5 and 0.5:0.95, before and after.
+        """
+        require_extra("export", "Fitting", "torch", "safetensors")
+        from keyhop.training.checks import check_files
+        from keyhop.training.fit import fit
+
+        options, start = FitOptions(steps, frames, seed), self.bundle.folder / WEIGHTS_NAME
+        paths = list(map(Path, [videos] if isinstance(videos, str | os.PathLike) else videos))
+        check_files(paths, [start], Path(output))
+        return fit(self, start, paths, Path(output), options)
 
     def run(self, video: Source | Path, options: RunOptions, **replaced_parts: Any) -> Results:
         """`detect` with its options gathered, and any parts to replace as in `make_stream`."""
@@ -106,14 +156,18 @@ def find_bundle(
     size: int | str | None,
     weights: Weights | None,
     without: Part | None = None,
+    *,
+    settings: Settings | None = None,
 ) -> Bundle:
     if folder is None:
-        recipe = Recipe.of(model, size, weights)
+        recipe = Recipe.of(model, size, weights, settings)
         if without and recipe.preset:
             raise KeyhopError("Only the shipped memory can be ablated, not a preset. Leave out --ablation.")
         return cached_bundle(recipe.model_copy(update={"without": without}))
-    if (model, size, weights) != (None, None, None):
-        raise KeyhopError("A bundle fixes its own model, size and weights. Give those to keyhop export.")
+    if (model, size, weights) != (None, None, None) or settings:
+        raise KeyhopError(
+            "A bundle fixes its own model, size and weights. Give those, and any settings, to keyhop export."
+        )
     return Bundle.open(Path(folder))
 
 
@@ -129,10 +183,12 @@ def detect(
     start: float | str | None = None,
     end: float | str | None = None,
     fps: float | None = None,
-    model: str | None = None,
+    model: Model | None = None,
     bundle: PathLike | None = None,
     size: int | str | None = None,
     weights: Weights | None = None,
+    settings: Settings | None = None,
+    labels: Labels | None = None,
     backend: BackendName = "auto",
     precision: Precision | None = None,
 ) -> Results:
@@ -150,6 +206,13 @@ def detect(
     options = RunOptions(mode, lookahead, interval, min_score, images, classes)
     probe(source := one_source(video, start, end, fps))
     pipeline = Pipeline(
-        model, bundle=bundle, size=size, weights=weights, backend=backend, precision=precision
+        model,
+        bundle=bundle,
+        size=size,
+        weights=weights,
+        settings=settings,
+        labels=labels,
+        backend=backend,
+        precision=precision,
     )
     return pipeline.run(source, options)

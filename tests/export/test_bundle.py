@@ -122,7 +122,7 @@ def bundle_copy(pipeline, tmp_path):
         ("refine.onnx", b"spoiled", "refine.onnx is missing or changed"),
         ("manifest.json", b"{", "not valid JSON"),
         ("manifest.json", b'{"name": "a web app"}', "not a keyhop manifest"),
-        ("manifest.json", b'{"format_version": 3}', "too new"),
+        ("manifest.json", b'{"format_version": 4}', "too new"),
     ],
 )
 def test_a_spoiled_bundle_is_named(bundle_copy, file, content, cause):

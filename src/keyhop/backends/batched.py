@@ -19,16 +19,18 @@ class Batched:
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         widened = {
-            name: self._widened(each) if isinstance(each, np.ndarray) else each
+            name: self._widened(each, min(self._batch, self.most_batch(graph)))
+            if isinstance(each, np.ndarray)
+            else each
             for name, each in inputs.items()
         }
         return self._backend.run(graph, **widened)
 
     def upload(self, array: np.ndarray) -> DeviceTensor:
-        return self._backend.upload(self._widened(array))
+        return self._backend.upload(self._widened(array, self._batch))
 
     def fetch(self, tensor: DeviceTensor) -> np.ndarray:
         return self._backend.fetch(tensor)[-1:]
 
-    def _widened(self, array: np.ndarray) -> np.ndarray:
-        return np.concatenate([np.flip(array, 1)] * (self._batch - 1) + [array])
+    def _widened(self, array: np.ndarray, batch: int) -> np.ndarray:
+        return np.concatenate([np.flip(array, 1)] * (batch - 1) + [array])

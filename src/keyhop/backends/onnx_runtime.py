@@ -1,7 +1,7 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -30,11 +30,13 @@ class OnnxRuntimeBackend:
         *,
         cuda: bool = False,
         heavy: Sequence[str] = ("detector",),
+        most_batches: Mapping[str, int | None] | None = None,
     ) -> None:
         """`load` gives the graph of a name, when that first runs. The `heavy` graphs get all cores."""
         self._load = load
         self._precision = precision
         self._heavy = heavy
+        self._most_batches = most_batches or {}
         first = open_session(load(heavy[0]), cuda=cuda, all_cores=True)
         self._sessions = {heavy[0]: first}
         # CUDA is listed as available even where it cannot start, so only a loaded model tells.
@@ -46,7 +48,7 @@ class OnnxRuntimeBackend:
         return f"{self._place.upper()} (ONNX Runtime {onnxruntime.__version__}, {self._precision.upper()})"
 
     def most_batch(self, graph: str) -> int:
-        return MOST_BATCH
+        return self._most_batches.get(graph) or MOST_BATCH
 
     def run(self, graph: str, **inputs: np.ndarray | onnxruntime.OrtValue) -> dict[str, onnxruntime.OrtValue]:
         if graph not in self._sessions:
@@ -86,13 +88,19 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
     # CUDA has no INT8 kernels for these graphs, and the CPU none for FP16.
     precision = precision or ("int8" if bundle.has_int8 and not try_cuda else "fp32")
     backend = OnnxRuntimeBackend(
-        partial(_model, bundle, precision), precision, cuda=try_cuda, heavy=bundle.manifest.heavy_graphs
+        partial(_model, bundle, precision),
+        precision,
+        cuda=try_cuda,
+        heavy=bundle.manifest.heavy_graphs,
+        most_batches={graph: each.most_batch for graph, each in bundle.manifest.graphs.items()},
     )
     if name == "cuda" and not backend.cuda:
         raise KeyhopError(
             "CUDA was asked for, but ONNX Runtime cannot use it here. "
             "Install the gpu extra instead of cpu, and check the driver with nvidia-smi."
         )
+    if (fixed := max(each.most_batch or 1 for each in bundle.manifest.graphs.values())) > 1:
+        log.info("The detector's batch is fixed at %d, so a lone picture costs as much as %d.", fixed, fixed)
     if try_cuda and not backend.cuda:
         log.warning("CUDA did not start, so the CPU is used. Check the driver with nvidia-smi.")
     return backend
@@ -100,7 +108,7 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
 
 def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
     path = bundle.graph_path(graph, precision)
-    if precision == "fp32":
+    if not bundle.is_lowered(graph, precision):
         return path
     import onnx
 

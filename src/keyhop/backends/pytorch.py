@@ -50,7 +50,7 @@ class TorchBackend:
             name: self.upload(each) if isinstance(each, np.ndarray) else each for name, each in inputs.items()
         }
         with self._lock:
-            if self._place.type != "cuda":
+            if self._place.type != "cuda" or not getattr(self._sources[graph].module, "capturable", True):
                 return self._compute(graph, tensors)
             key = (graph, *sorted((name, tensor.shape) for name, tensor in tensors.items()))
             if key not in self._captures:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from keyhop.backends.onnx_runtime import open_onnx_runtime
 from keyhop.bundle import REFERENCE_NAME, Bundle
@@ -15,12 +16,15 @@ from keyhop.calibration.recipe import LEAST_FRAMES_PER_VIDEO, CalibrationRecipe
 from keyhop.calibration.sensitivity import Quantizer, most_that_fit, rank, without_named
 from keyhop.calibration.survey import survey
 from keyhop.calibration.verdict import Verdict, judge
+from keyhop.detectors.onnx_file import opset_of
 from keyhop.errors import KeyhopError
 from keyhop.export.reference import strays
 from keyhop.options import BackendName
 
 DRIFT_PER_BUDGET = 2.0
 """The mean drift on the calibration frames that is aimed for, as a multiple of the worst clip's budget."""
+LEAST_INT8_OPSET = 13
+"""The first with scales for each channel."""
 
 
 @dataclass
@@ -38,6 +42,7 @@ def calibrate(
 ) -> Report:
     """Write a bundle into the new `folder`. Whether to keep it is for the report's verdict to say."""
     int8 = recipe.precision == "int8"
+    _require_rewritable(source, int8=int8)
     clips = [Clip.of(video, max(LEAST_FRAMES_PER_VIDEO, recipe.frames // len(videos))) for video in videos]
     exact = open_onnx_runtime(source, backend, "fp32")
     watcher = RangeWatcher(
@@ -91,3 +96,17 @@ def calibrate(
         list(map(str, chosen)),
         {str(each): drift for each, drift in drifts.items() if each not in chosen},
     )
+
+
+def _require_rewritable(bundle: Bundle, *, int8: bool) -> None:
+    if "onnx_model" not in bundle.manifest.provenance:
+        return
+    if bundle.manifest.graphs["detector"].fixed_precision:
+        raise KeyhopError(
+            "This detector is not one plain FP32 graph, so keyhop cannot change its precision. "
+            "Export it in FP32 with no NMS, or run it as it is."
+        )
+    if int8 and (opset := opset_of(onnx.load(bundle.graph_path("detector")))) < LEAST_INT8_OPSET:
+        raise KeyhopError(
+            f"INT8 needs opset {LEAST_INT8_OPSET}, and this detector has {opset}. Export it again."
+        )

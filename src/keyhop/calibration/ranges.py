@@ -1,7 +1,7 @@
 """Watching the tensors inside each graph while the real runtime drives it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from keyhop.backends import DeviceTensor
-from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
+from keyhop.backends.onnx_runtime import Model, OnnxRuntimeBackend
 from keyhop.graph_edits.half import ARITHMETIC, HEAVY, SAFE_MAGNITUDE, half_nodes
 from keyhop.graph_edits.int8 import LEVELS, measured_tensors
 
@@ -32,12 +32,15 @@ class RangeWatcher(OnnxRuntimeBackend):
         histograms: bool,
         cuda: bool = False,
         heavy: Sequence[str] = ("detector",),
+        unwatched: Collection[str] = (),
     ) -> None:
         self._peaks: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._counts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        super().__init__(
-            lambda graph: _instrumented(path_of(graph), histograms), "fp32", cuda=cuda, heavy=heavy
-        )
+
+        def load(graph: str) -> Model:
+            return path_of(graph) if graph in unwatched else _instrumented(path_of(graph), histograms)
+
+        super().__init__(load, "fp32", cuda=cuda, heavy=heavy)
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         outputs = super().run(graph, **inputs)

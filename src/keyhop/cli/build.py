@@ -2,10 +2,11 @@
 
 import argparse
 import logging
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from keyhop.cli.model_arguments import add_model_arguments
+from keyhop.cli.model_arguments import add_model_arguments, detector_settings
 from keyhop.errors import KeyhopError
 from keyhop.options import Precision
 
@@ -38,11 +39,14 @@ def run(parsed: argparse.Namespace) -> int:
     if not all(1 <= batch <= MOST_BATCH for batch in parsed.batch or []):
         raise KeyhopError(f"--batch is {parsed.batch}. Give sizes from 1 to {MOST_BATCH}.")
     # What is quick to check comes first: a bundle in hand, then the machine, and an export last.
-    bundle = find_bundle(folder, model, parsed.size, parsed.weights) if folder else None
+    find = partial(
+        find_bundle, folder, model, parsed.size, parsed.weights, settings=detector_settings(parsed)
+    )
+    bundle = find() if folder else None
     machine = this_machine()
     from keyhop.export.install import install_engines
 
-    bundle = bundle or find_bundle(None, model, parsed.size, parsed.weights)
+    bundle = bundle or find()
     precision: Precision = parsed.precision or ("int8" if bundle.has_int8 else "fp16")
     bundle.require(precision)
     profile = chosen or profile_for_gpu(machine.gpu)
@@ -54,10 +58,13 @@ def run(parsed: argparse.Namespace) -> int:
 
 def _source(parsed: argparse.Namespace) -> tuple[Path | None, str | None]:
     """The bundle's folder or the model's name."""
+    from keyhop.detectors.settings import is_onnx_model
+
     if parsed.source is None:
         return parsed.bundle, parsed.model
     if parsed.bundle or parsed.model:
         raise KeyhopError("Name the bundle or the model once, with or without its option.")
     path = Path(parsed.source)
     is_hub_name = not path.exists() and len(path.parts) == 2 and not (path.anchor or path.parent.exists())
-    return (None, parsed.source) if is_hub_name or (path / "config.json").exists() else (path, None)
+    is_model = is_hub_name or is_onnx_model(parsed.source) or (path / "config.json").exists()
+    return (None, parsed.source) if is_model else (path, None)

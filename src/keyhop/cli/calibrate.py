@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keyhop.cli.model_arguments import add_model_arguments
+from keyhop.cli.model_arguments import add_model_arguments, detector_settings
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import replacing
 from keyhop.tables import markdown
@@ -56,7 +56,9 @@ def run(parsed: argparse.Namespace) -> int:
     output = parsed.output.resolve()
     require_replaceable(output)
     with replacing(output) as draft:
-        source = find_bundle(parsed.bundle, parsed.model, parsed.size, parsed.weights)
+        source = find_bundle(
+            parsed.bundle, parsed.model, parsed.size, parsed.weights, settings=detector_settings(parsed)
+        )
         report = calibrate(source, videos, recipe, parsed.backend, draft)
         objection = report.verdict.objection(recipe)
         print(

@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from keyhop.cli.model_arguments import add_model_arguments
+from keyhop.cli.model_arguments import add_model_arguments, detector_settings
 from keyhop.files import replacing
 
 
@@ -18,7 +18,7 @@ def run(parsed: argparse.Namespace) -> int:
     from keyhop.export.cache import cached_bundle
     from keyhop.export.recipe import Recipe
 
-    recipe = Recipe.of(parsed.model, parsed.size, parsed.weights)
+    recipe = Recipe.of(parsed.model, parsed.size, parsed.weights, detector_settings(parsed))
     if parsed.output is None:
         print(cached_bundle(recipe).folder)
         return 0

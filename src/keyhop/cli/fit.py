@@ -4,14 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
-from keyhop.cli.model_arguments import add_model_arguments, model_choice
+from keyhop.cli.model_arguments import add_model_arguments, detector_settings, model_choice
 from keyhop.errors import KeyhopError, require_extra
-from keyhop.files import refuse_overwriting, require_writable
 from keyhop.options import DEFAULT_REACH, SHIPPED_TSFA_WEIGHTS, FitOptions
 
 log = logging.getLogger(__name__)
-
-FOR_DETR_ONLY = "A preset learns from labels. Use keyhop train."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(parsed: argparse.Namespace) -> int:
     require_extra("export", "keyhop fit", "torch", "safetensors")
     from keyhop.export.recipe import Recipe
-    from keyhop.video.reader import probe
+    from keyhop.training.checks import NOT_FOR_PRESETS, check_files
 
     options = FitOptions(parsed.steps, parsed.frames, parsed.seed, parsed.from_scratch, parsed.reach)
-    recipe, accurate = Recipe.of(parsed.model, parsed.size, parsed.weights), parsed.mode == "accurate"
+    recipe = Recipe.of(parsed.model, parsed.size, parsed.weights, detector_settings(parsed))
+    accurate = parsed.mode == "accurate"
     if recipe.preset:
-        raise KeyhopError(FOR_DETR_ONLY)
+        raise KeyhopError(NOT_FOR_PRESETS)
     if accurate and (parsed.bundle or parsed.precision or parsed.backend != "auto"):
         raise KeyhopError(
             "Accurate mode trains through the detector in PyTorch. Choose it with --model alone."
@@ -57,14 +55,7 @@ def run(parsed: argparse.Namespace) -> int:
         raise KeyhopError("--reach belongs to accurate mode. Add --mode accurate.")
     output = parsed.output or Path("tsfa.safetensors" if accurate else "mmnet.safetensors")
     start = (recipe.tsfa_weights or SHIPPED_TSFA_WEIGHTS) if accurate else recipe.weights
-    refuse_overwriting(
-        [*parsed.videos, *([] if options.from_scratch else [start, *(parsed.weights or [])])], [output]
-    )
-    if output.suffix != ".safetensors":
-        raise KeyhopError(f"Weights cannot be written to {output}. Name a .safetensors file.")
-    for video in parsed.videos:
-        probe(video)
-    require_writable(output)
+    check_files(parsed.videos, [] if options.from_scratch else [start, *(parsed.weights or [])], output)
 
     if accurate:
         from keyhop.training.tsfa.fit import fit_tsfa
@@ -77,8 +68,6 @@ def run(parsed: argparse.Namespace) -> int:
         # Only the bundle's detector is used, at its best. The weights are where training starts.
         parsed.weights, parsed.precision = None, parsed.precision or "fp32"
         pipeline = Pipeline(**model_choice(parsed))
-        if pipeline.bundle.manifest.architecture != "detr":
-            raise KeyhopError(FOR_DETR_ONLY)
         log.info("The detector runs on %s", pipeline.device)
         agreement = fit(pipeline, recipe.weights, parsed.videos, output, options)
     print("Agreement with the detector on held-back frames (F1, in percent):")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any, get_args
 
-from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, BackendName, Precision
+from keyhop.options import DEFAULT_MODEL, DEFAULT_SIZE, BackendName, Precision, Settings
 from keyhop.preset_config import PRESETS
 
 
@@ -13,7 +13,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
     group.add_argument(
         "--model",
         metavar="NAME",
-        help=f"a DETR on the hub or in a folder (default {DEFAULT_MODEL}), a folder from keyhop train, "
+        help=f"a DETR, RT-DETR, D-FINE or RF-DETR on the hub or in a folder (default {DEFAULT_MODEL}), "
+        "an ONNX file, a settings file that names one, a folder from keyhop train, "
         f"or a preset with --weights: {', '.join(PRESETS)}",
     )
     group.add_argument(
@@ -27,6 +28,21 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
         metavar="FILE",
         help="weights from keyhop fit, once for each mode, or a preset's state dict",
     )
+    group.add_argument(
+        "--settings",
+        type=Path,
+        metavar="FILE",
+        help="how to run an ONNX detector: keyhop's YAML, or a DeepStream nvinfer config",
+    )
+    group.add_argument(
+        "--set",
+        type=_one_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="one such setting, as in --set nms=0.45; may be repeated",
+    )
+    group.add_argument("--labels", type=Path, metavar="FILE", help="an ONNX detector's classes, one a line")
     if runs:
         group.add_argument("--bundle", type=Path, metavar="DIR", help="a bundle from keyhop export")
         group.add_argument(
@@ -45,6 +61,22 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
 
 def model_choice(parsed: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `Pipeline`."""
-    return {
-        name: getattr(parsed, name) for name in ("model", "size", "weights", "bundle", "backend", "precision")
-    }
+    names = ("model", "size", "weights", "bundle", "backend", "precision")
+    return {name: getattr(parsed, name) for name in names} | {"settings": detector_settings(parsed)}
+
+
+def detector_settings(parsed: argparse.Namespace) -> Settings | None:
+    """The file, and then the options that override it."""
+    options = dict(parsed.set) | ({"labels": str(parsed.labels)} if parsed.labels else {})
+    return [each for each in (parsed.settings, options) if each] or None
+
+
+def _one_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as nms=0.45")
+    if not value.startswith(("[", "{")):
+        return name, value
+    from keyhop.detectors.label_files import parse_as_text
+
+    return name, parse_as_text(value, f"--set {name}")

@@ -2,11 +2,15 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from keyhop.backends import Backend
+from keyhop.backends.hosted import HostedDetector
+from keyhop.backends.onnx_runtime import open_session
 from keyhop.backends.pytorch import TorchBackend
 from keyhop.bundle import REFERENCE_NAME, Bundle, Manifest, Preprocessing, least_format
 from keyhop.calibration.ranges import RangeWatcher
@@ -19,30 +23,38 @@ from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, 
 from keyhop.files import cache_folder, replacing, sha256_of
 from keyhop.layout import module_of
 from keyhop.models.graph_source import Source
+from keyhop.video.geometry import Size
 
 
 def build_bundle(recipe: Recipe, folder: Path) -> None:
     contents: Contents = module_of(recipe.architecture, "contents").contents_of(recipe)
     print(f"\n{LOADED}", flush=True)
-    sources, layout = contents.sources, contents.layout
-    reference = reference_inputs()
-    for size in recipe.sizes:
-        reference |= replay(TorchBackend(sources), layout, size, reference)
+    sources, layout, sizes = contents.sources, contents.layout, contents.sizes or recipe.sizes
+    reference = _reference(contents, sizes)
 
     with replacing(folder) as draft:
         draft.mkdir()
-        graphs = {source.name: describe_graph(source) for source in sources}
+        graphs, heavy = {}, [source.name for source in sources if source.heavy]
+        if contents.detector:
+            graphs["detector"], model = contents.detector
+            (draft / graphs["detector"].file).write_bytes(model)
+            heavy.append("detector")
+        graphs |= {source.name: describe_graph(source) for source in sources}
         for source in sources:
             if source.name in contents.cache_keys:
                 _export_through_cache(source, contents.cache_keys[source.name], draft)
             else:
                 export_graph(source, draft)
             path = draft / graphs[source.name].file
-            check_graph(source, path, recipe.sizes[-1], batch=2, slots=layout.slots[:2][-1])
-        heavy = [source.name for source in sources if source.heavy]
+            check_graph(source, path, sizes[-1], batch=2, slots=layout.slots[:2][-1])
+        # A Python function's bundle has no detector, and a backend still has to load some graph first.
+        heavy = heavy or [sources[0].name]
         # The replay also finds what would overflow, so that FP16 is sound before it is calibrated.
-        watcher = RangeWatcher(lambda name: draft / graphs[name].file, histograms=False, heavy=heavy)
-        if excess := first_excess(strays(watcher, layout, recipe.sizes, reference), TOLERANCES["fp32"]):
+        unwatched = [name for name, graph in graphs.items() if graph.fixed_precision]
+        watcher = RangeWatcher(
+            lambda name: draft / graphs[name].file, histograms=False, heavy=heavy, unwatched=unwatched
+        )
+        if excess := first_excess(strays(watcher, layout, sizes, reference), TOLERANCES["fp32"]):
             raise KeyhopError(f"The exported graphs drift from PyTorch ({excess}). Please report this.")
         for name, graph in graphs.items():
             graph.large_tensors = watcher.large_tensors(name)
@@ -54,8 +66,9 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
             architecture=layout.architecture,
             modes=list(layout.modes),
             sampling=layout.sampling,
+            reading=layout.reading,
             labels=contents.labels,
-            preprocessing=Preprocessing(sizes=list(recipe.sizes)),
+            preprocessing=Preprocessing(sizes=list(sizes)),
             slots=list(layout.slots),
             graphs=graphs,
             heavy_graphs=heavy,
@@ -66,6 +79,22 @@ def build_bundle(recipe: Recipe, folder: Path) -> None:
             },
         )
         Bundle.seal(draft, manifest)
+
+
+def _reference(contents: Contents, sizes: Sequence[Size]) -> dict[str, np.ndarray]:
+    """From PyTorch. A detector that came as ONNX is its own reference."""
+    backend: Backend = TorchBackend(contents.sources)
+    if contents.detector:
+        graph, model = contents.detector
+        session = open_session(model, cuda=False, all_cores=True)
+        backend = HostedDetector(
+            backend,
+            lambda image: dict(zip(graph.outputs, session.run(graph.outputs, {"image": image}), strict=True)),
+        )
+    reference = reference_inputs()
+    for size in sizes:
+        reference |= replay(backend, contents.layout, size, reference)
+    return reference
 
 
 def _export_through_cache(source: Source, key: str, folder: Path) -> None:

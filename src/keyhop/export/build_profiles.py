@@ -40,7 +40,8 @@ class BuildProfile(BaseModel, extra="forbid", frozen=True):
         sizes, slots = bundle.sizes, bundle.manifest.slots
         usual = min(sizes, key=lambda size: abs(size.width / size.height - CAMERA_ASPECT))
         least, most = (Size(*map(pick, zip(*sizes, strict=True))) for pick in (min, max))
-        batches = sorted(set(self.batches))
+        most_batch = bundle.manifest.graphs[graph].most_batch or MOST_BATCH
+        batches = sorted({min(batch, most_batch) for batch in self.batches})
         return [
             {
                 name: ShapeRange(

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from keyhop.bundle import Graph
 from keyhop.layout import Layout
 from keyhop.models.graph_source import Source
+from keyhop.video.geometry import Size
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,7 @@ class Contents:
     provenance: dict[str, str]
     cache_keys: dict[str, str] = field(default_factory=dict)
     """Of the graphs that are slow to export and serve many bundles."""
+    sizes: tuple[Size, ...] | None = None
+    """Where the model decides them, and not the recipe."""
+    detector: tuple[Graph, bytes] | None = None
+    """One that came as ONNX, and so has no source."""

@@ -5,11 +5,10 @@ from itertools import islice, product
 import numpy as np
 
 from keyhop.backends import Backend
+from keyhop.export.memory_replay import gap, memory_measures, replay_memory
 from keyhop.export.sway import Arrays, Pairs, Sway
 from keyhop.layout import Layout
 from keyhop.runtime.accurate import QueryAggregator
-from keyhop.runtime.memory import MemoryCarrier
-from keyhop.runtime.objects import Objects
 from keyhop.runtime.scheduler import MAX_AGE
 from keyhop.runtime.supports import Support
 from keyhop.video.geometry import Size
@@ -30,37 +29,21 @@ def replay(backend: Backend, layout: Layout, size: Size, inputs: Arrays) -> dict
     for graph, name in product(found, ("boxes", "scores", "labels")):
         # The reference proposals' nodes come first. The order of the rest can turn on rounding.
         outputs[f"{graph}.{name}"] = backend.fetch(found[graph][name])[0, : len(first.order)]
-
-    count = len(sway.boxes)
-    objects = Objects.detected(sway.boxes, np.ones(count, np.float32), np.zeros(count, np.int32))
-    carrier = MemoryCarrier(backend, layout.slots, sway.glances[0], objects)
-    states = [carrier.state()]
-    estimates = list(map(carrier.step, sway.glances[1:], sway.motions()))
-    outputs["state"] = np.stack([*states, carrier.state()])
-    outputs["boxes"] = np.array([each.boxes for each in estimates])
-    outputs["confidence"] = np.array([[*each.presence, *each.error, each.novelty] for each in estimates])
-    return outputs
+    return outputs | replay_memory(backend, layout, sway)
 
 
 def measures(pairs: Pairs) -> dict[str, float]:
-    def gap(name: str) -> np.ndarray:
-        return np.abs(np.subtract(*pairs[name]))
-
     def score_and_box_strays(graph: str) -> tuple[float, float]:
         scores, true_scores = pairs[f"{graph}.scores"]
         # Rounding can hand an object from one query to another, so a query counts as far as both are sure.
         weights = (scores * true_scores).astype(float) ** 2 + 1e-12
-        wrongness = gap(f"{graph}.boxes").max(-1) + 0.1 * (gap(f"{graph}.labels") > 0)
+        wrongness = gap(pairs, f"{graph}.boxes").max(-1) + 0.1 * (gap(pairs, f"{graph}.labels") > 0)
         ranked_gap = np.abs(np.sort(scores) - np.sort(true_scores)).sum() / true_scores.sum()
         return ranked_gap, weights @ wrongness / weights.sum()
 
     graphs = [name.removesuffix(".scores") for name in pairs if name.endswith(".scores")]
     scores, detections = np.max(list(map(score_and_box_strays, graphs)), axis=0)
-    speed = [gap("motion_iou")] if "motion_iou" in pairs else []
-    return {
-        "scores": scores,
-        "detections": detections,
-        "boxes": gap("boxes").max(),
-        "confidence": np.max([*gap("confidence").mean(0), *speed]),
-        "state": (gap("state").mean((1, 2, 3, 4)) / np.abs(pairs["state"][1]).mean((1, 2, 3, 4))).max(),
-    }
+    measured = {"scores": scores, "detections": detections, **memory_measures(pairs)}
+    if "motion_iou" in pairs:
+        measured["confidence"] = np.maximum(measured["confidence"], gap(pairs, "motion_iou"))
+    return measured

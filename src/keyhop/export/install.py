@@ -19,6 +19,7 @@ from keyhop.export.reference import TOLERANCES, first_excess, strays
 from keyhop.files import cache_folder, fingerprint, replacing, require_writable
 from keyhop.graph_edits.half import lower_to_half
 from keyhop.graph_edits.int8 import drop_cpu_pairs
+from keyhop.graph_edits.wrapping import data_shaped_operators
 from keyhop.options import Precision
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ def install_engines(bundle: Bundle, machine: Machine, precision: Precision, prof
     for graph in bundle.manifest.graphs:
         log.info("Building the %s engine", graph)
         model = tensorrt_model(bundle, graph, precision)
+        if precision != "fp32" and not bundle.is_lowered(graph, precision):
+            log.warning("The %s cannot be rewritten for %s, so it keeps its own precision.", graph, precision)
         engines[graph] = builder.engine_from_onnx(graph, model, profile.shape_ranges(bundle, graph))
         with replacing(timings) as draft:
             draft.write_bytes(builder.timings)
@@ -61,10 +64,16 @@ def install_engines(bundle: Bundle, machine: Machine, precision: Precision, prof
 def tensorrt_model(bundle: Bundle, graph: str, precision: Precision) -> onnx.ModelProto:
     """A strongly typed network takes its types from here. What INT8 leaves in float runs in FP16."""
     model = onnx.load(bundle.graph_path(graph, precision))
+    if operators := data_shaped_operators(model):
+        raise KeyhopError(
+            f"The {graph} has {operators[0]}, whose shape depends on the picture, so it cannot run in a "
+            "CUDA graph. Export it without NMS, or use the cuda backend."
+        )
+    if not bundle.is_lowered(graph, precision):
+        return model
     if precision == "int8":
         drop_cpu_pairs(model)
-    if precision != "fp32":
-        lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
+    lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
     return model
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from keyhop.detectors.settings import Stated, gather_settings, is_onnx_model
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture
@@ -16,6 +17,7 @@ from keyhop.options import (
     SHIPPED_WEIGHTS,
     SIZE_LIMITS,
     Part,
+    Settings,
     Weights,
 )
 from keyhop.preset_config import PresetConfig, find_preset
@@ -25,9 +27,11 @@ SIZE_STEP = 32
 # About a third of a megapixel each: 4:3, 16:9, square, cinema, and the first two upright.
 DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
 PACKAGE = Path(__file__).parents[1]
-BUILDING_MODULES = ("build", "detr*", "functions", "graphs", "reference", "sway")
+BUILDING_MODULES = ("build", "detr*", "functions", "graphs", "memory*", "reference", "sway")
 GRAPH_CODE = ("models/*.py", "export/functions.py", "export/graphs.py")
 PRESET_CODE = ("models/presets/*.py", "export/presets*.py", "runtime/preset_graphs.py")
+OPAQUE_CODE = ("models/families/*.py", "export/opaque*.py", "runtime/candidates.py", "runtime/pictures.py")
+ONNX_CODE = ("detectors/*.py", "graph_edits/wrapping.py")
 
 
 class Recipe(BaseModel):
@@ -39,6 +43,11 @@ class Recipe(BaseModel):
     without: Part | None = None
     """For ablations."""
     preset: PresetConfig | None = None
+    asked_size: str | None = None
+    """For the detectors that have a size of their own, which this replaces."""
+    onnx: Stated | None = None
+    function: bool = False
+    """The detector is a Python function, so the bundle holds only the memory."""
 
     @classmethod
     def of(
@@ -46,8 +55,17 @@ class Recipe(BaseModel):
         model: str | None = None,
         size: int | str | None = None,
         weights: Weights | None = None,
+        settings: Settings | None = None,
     ) -> "Recipe":
         memory, tsfa = sort_weights(weights)
+        if is_onnx_model(str(model)) or (settings and not model):
+            stated = gather_settings(model and str(model), settings, size)
+            name, start = str(stated.settings.model), memory or SHIPPED_WEIGHTS
+            recipe = cls(model=name, sizes=(), weights=start, tsfa_weights=tsfa, onnx=stated)
+            recipe.refuse_tsfa_weights()
+            return recipe
+        if settings:
+            raise KeyhopError(f"{model} has its own labels and preprocessing. Settings are for ONNX files.")
         if model and (found := find_preset(str(model), memory or tsfa)):
             preset, path = found
             sizes = preset_sizes(preset) if size is None else input_sizes(size)
@@ -57,11 +75,31 @@ class Recipe(BaseModel):
             sizes=input_sizes(DEFAULT_SIZE if size is None else size),
             weights=memory or SHIPPED_WEIGHTS,
             tsfa_weights=tsfa,
+            asked_size=None if size is None or model in (None, DEFAULT_MODEL) else str(size),
         )
+
+    @classmethod
+    def for_function(cls, size: int | str | None, weights: Weights | None) -> "Recipe":
+        recipe = cls.of(None, size, weights).model_copy(
+            update={"model": "a Python function", "function": True}
+        )
+        recipe.refuse_tsfa_weights()
+        return recipe
+
+    def refuse_tsfa_weights(self) -> None:
+        """For an opaque detector."""
+        if self.tsfa_weights:
+            raise KeyhopError(
+                f"{self.tsfa_weights} was fitted to the features of another detector, and those of "
+                f"{self.model} cannot be read. Leave it out: accurate mode then works on boxes alone."
+            )
 
     @property
     def architecture(self) -> Architecture:
-        return self.preset.architecture if self.preset else "detr"
+        """Any model from transformers counts as a DETR, until the builder has read its config."""
+        if self.preset:
+            return self.preset.architecture
+        return "opaque" if self.onnx or self.function else "detr"
 
     @property
     def detector_key(self) -> str:
@@ -71,6 +109,11 @@ class Recipe(BaseModel):
         return fingerprint(
             [sha256_of(file) for file in files] or self.model, _code_key("models/detr.py", "export/graphs.py")
         )
+
+    @property
+    def whole_key(self) -> str:
+        """The same for a detector from transformers that runs whole."""
+        return fingerprint(self.detector_key, self.asked_size, _code_key("models/families/*.py"))
 
     @property
     def mmnet_key(self) -> str:
@@ -86,8 +129,21 @@ class Recipe(BaseModel):
     @property
     def key(self) -> str:
         code = _code_key("models/*.py", "bundle.py", *(f"export/{name}.py" for name in BUILDING_MODULES))
-        model = [self.preset.to_json(), _code_key(*PRESET_CODE)] if self.preset else self.tsfa_key
-        return fingerprint(model, self.sizes, sha256_of(self.weights), self.without, code)
+        return fingerprint(self._model_facts(), self.sizes, sha256_of(self.weights), self.without, code)
+
+    def _model_facts(self) -> object:
+        if self.preset:
+            return self.preset.to_json(), _code_key(*PRESET_CODE)
+        if self.onnx:
+            from keyhop.detectors.onnx_file import digest_of  # onnx is slow to import.
+
+            stated = self.onnx.model_dump_json(exclude={"settings": {"model"}})
+            return digest_of(Path(self.model)), stated, _code_key(*OPAQUE_CODE, *ONNX_CODE)
+        if self.function:
+            return _code_key(*OPAQUE_CODE)
+        if self.model == DEFAULT_MODEL:
+            return self.tsfa_key
+        return self.tsfa_key, bool(self.tsfa_weights), self.asked_size, _code_key(*OPAQUE_CODE)
 
 
 def sort_weights(weights: Weights | None) -> tuple[Path | None, Path | None]:
@@ -126,6 +182,12 @@ def input_sizes(size: int | str) -> tuple[Size, ...]:
         return (Size(*(_rounded(int(side)) for side in sides)),)
     scale = int(sides[0]) / DEFAULT_SIZE
     return tuple(Size(_rounded(width * scale), _rounded(height * scale)) for width, height in DEFAULT_SHAPES)
+
+
+def exact_size(size: str) -> Size | None:
+    """From "WxH", unrounded, for a detector that alone knows what its sides must be multiples of."""
+    sides = re.fullmatch(r"\s*(\d{1,9})\s*[x\u00d7]\s*(\d{1,9})\s*", size.lower())
+    return Size(int(sides[1]), int(sides[2])) if sides else None
 
 
 def preset_sizes(preset: PresetConfig) -> tuple[Size, ...]:

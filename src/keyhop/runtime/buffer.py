@@ -1,11 +1,9 @@
 """`accurate` mode: TSFA's Algorithm 1, a sliding buffer of each frame's features."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic
-
-import numpy as np
+from typing import Any, Generic
 
 from keyhop.runtime.streams import Answer
 from keyhop.runtime.strides import Sampling
@@ -31,8 +29,16 @@ class AccurateStream(Generic[Entry]):
     """The buffer holds one shot only, so nothing is aggregated across a cut, a gap or a change of size."""
 
     def __init__(
-        self, aggregator: Aggregator[Entry], sizes: list[Size], sampling: Sampling, *, lookahead: bool
+        self,
+        aggregator: Aggregator[Entry],
+        sizes: list[Size],
+        sampling: Sampling,
+        *,
+        lookahead: bool,
+        picture: Callable[[Frame], Any] | None = None,
     ) -> None:
+        """`picture` makes the aggregator's input, where that is not the frame stretched to one of `sizes`."""
+        self._picture = picture
         self._aggregator = aggregator
         self._sizes = sizes
         self._sampling = sampling
@@ -42,12 +48,13 @@ class AccurateStream(Generic[Entry]):
         self._buffer: deque[_Slot[Entry]] = deque(maxlen=sampling.span + 1 + self._patience)
         self._waiting: deque[Frame] = deque()
 
-    def prepare(self, frame: Frame) -> tuple[np.ndarray, Motion | None]:
+    def prepare(self, frame: Frame) -> tuple[Any, Motion | None]:
         image = frame.rgb(frame.view.closest_shape(self._sizes))
         motion = self._flow.observe(image, continues=frame.continues)
-        return image, None if motion is None or is_new_scene(motion) else motion
+        picture = self._picture(frame) if self._picture else image
+        return picture, None if motion is None or is_new_scene(motion) else motion
 
-    def push(self, frame: Frame, prepared: tuple[np.ndarray, Motion | None]) -> Iterator[Answer]:
+    def push(self, frame: Frame, prepared: tuple[Any, Motion | None]) -> Iterator[Answer]:
         image, motion = prepared
         if motion is None:
             yield from self.finish()

@@ -1,5 +1,6 @@
 """Putting a mode's stream together on a backend."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,10 @@ from keyhop.backends import Backend
 from keyhop.bundle import Bundle
 from keyhop.layout import module_of
 from keyhop.options import Mode, RunOptions
+from keyhop.runtime.detector import WEAKEST_SCORE
+from keyhop.runtime.objects import Objects
 from keyhop.runtime.streams import Stream
+from keyhop.video.frame import Frame
 
 
 def make_stream(backend: Backend, bundle: Bundle, options: RunOptions, **replaced_parts: Any) -> Stream[Any]:
@@ -16,6 +20,14 @@ def make_stream(backend: Backend, bundle: Bundle, options: RunOptions, **replace
     options = replace(options, mode=bundle.choose_mode(options.mode))
     streams = module_of(layout.architecture, "streams")
     return streams.make_stream(backend, layout, bundle.sizes, options, **replaced_parts)
+
+
+def frame_detector(backend: Backend, bundle: Bundle) -> Callable[[Frame], Objects]:
+    """The detector alone, of a bundle that has the shipped memory."""
+    layout = bundle.manifest.layout
+    return module_of(layout.architecture, "streams").frame_detector(
+        backend, layout, bundle.sizes, WEAKEST_SCORE
+    )
 
 
 def steady_options(mode: Mode, interval: int) -> RunOptions:

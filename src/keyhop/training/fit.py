@@ -13,6 +13,7 @@ from keyhop.errors import KeyhopError
 from keyhop.evaluation.agreement import f1_scores, match_counts
 from keyhop.evaluation.baselines import ShiftCarrier
 from keyhop.files import cache_folder, fingerprint, sha256_of
+from keyhop.layout import is_preset
 from keyhop.models.mmnet import MMNet, load_mmnet, save_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources
 from keyhop.options import FitOptions
@@ -21,6 +22,7 @@ from keyhop.runtime.memory import MemoryCarrier, StartCarrier
 from keyhop.runtime.objects import CONFIDENT, Objects
 from keyhop.runtime.scheduler import FixedScheduler
 from keyhop.runtime.streams import FastStream
+from keyhop.training.checks import NOT_FOR_PRESETS
 from keyhop.training.loop import train
 from keyhop.training.scenes import make_scenes
 from keyhop.training.teacher import Excerpt, label_video, require_enough_frames, teacher_key
@@ -38,6 +40,8 @@ def fit(
     pipeline: Pipeline, weights: Path, videos: list[Path], output: Path, options: FitOptions
 ) -> dict[str, tuple[float, float]]:
     """Train on from `weights`. Return `f1_scores` on held-back frames for each contender, ours last."""
+    if is_preset(pipeline.bundle.manifest.architecture):
+        raise KeyhopError(NOT_FOR_PRESETS)
     start = untrained_mmnet(options.seed) if options.from_scratch else load_mmnet(weights)
     excerpts = [excerpt for video in videos for excerpt in label_video(pipeline, video, options.frames)]
     for excerpt in excerpts:

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from uuid import uuid4
 
 import cv2
 import numpy as np
 from safetensors.numpy import load, save
 from tqdm import tqdm
 
+from keyhop.backends.hosted import HostedDetector
 from keyhop.errors import KeyhopError
 from keyhop.files import cache_folder, fingerprint, sha256_of, writing
 from keyhop.options import LEAST_FIT_FRAMES
 from keyhop.pipeline import Pipeline
-from keyhop.runtime.detector import detect_objects
+from keyhop.runtime.modes import frame_detector
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.tracks import Tracks
 from keyhop.training.tsfa.filming import unpacked
@@ -79,16 +81,24 @@ def label_video(pipeline: Pipeline, video: Path, most_frames: int) -> list[Excer
 def teacher_key(pipeline: Pipeline, video: Path) -> str:
     """Names what this detector finds in this video, wherever either is kept."""
     manifest = pipeline.bundle.manifest
-    detector = manifest.checksums[manifest.graphs["detector"].file]
-    return fingerprint(sha256_of(video), detector, pipeline.bundle.sizes)
+    # Nothing tells whether a Python function is still the same, so it is never taken for an earlier one.
+    detector = uuid4() if _is_function(pipeline) else manifest.checksums[manifest.graphs["detector"].file]
+    return fingerprint(sha256_of(video), detector, pipeline.bundle.sizes, *filter(None, [manifest.reading]))
+
+
+def _is_function(pipeline: Pipeline) -> bool:
+    return isinstance(pipeline.backend, HostedDetector)
 
 
 def _open_cache(pipeline: Pipeline, video: Path) -> sqlite3.Connection:
-    path = cache_folder() / "detections" / f"{teacher_key(pipeline, video)}.sqlite"
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    cache = sqlite3.connect(path, isolation_level=None)
+    if _is_function(pipeline):
+        cache = sqlite3.connect(":memory:", isolation_level=None)
+    else:
+        path = cache_folder() / "detections" / f"{teacher_key(pipeline, video)}.sqlite"
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        cache = sqlite3.connect(path, isolation_level=None)
     cache.execute(
         "CREATE TABLE IF NOT EXISTS frames (frame INTEGER PRIMARY KEY, time REAL, jpeg BLOB, found BLOB)"
     )
@@ -96,11 +106,12 @@ def _open_cache(pipeline: Pipeline, video: Path) -> sqlite3.Connection:
 
 
 def _detect_missing(pipeline: Pipeline, video: Path, missing: set[int], cache: sqlite3.Connection) -> None:
+    detect = frame_detector(pipeline.backend, pipeline.bundle)
     with VideoReader(video, vectors=False, warn=False) as reader:
         frames = islice((frame for frame in reader if frame.index in missing), len(missing))
         for frame in tqdm(frames, f"Detecting in {video.name}", len(missing), leave=False, disable=None):
             image = frame.rgb(frame.view.closest_shape(pipeline.bundle.sizes))
-            found = detect_objects(pipeline.backend, image)
+            found = detect(frame)
             arrays = save({"boxes": found.boxes, "scores": found.scores, "labels": found.labels})
             row = (frame.index, frame.time, cv2.imencode(".jpg", image)[1].tobytes(), arrays)
             cache.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", row)

@@ -12,7 +12,8 @@ from tqdm import tqdm
 from keyhop.errors import KeyhopError
 from keyhop.export.recipe import Recipe
 from keyhop.files import cache_folder, fingerprint, sha256_of
-from keyhop.models.detr import load_detr
+from keyhop.models.families.processing import load_own_detr
+from keyhop.models.families.whole import runs_whole
 from keyhop.models.tsfa import GAP, LONGEST_STRIDE, save_tsfa, tsfa_for, untrained_tsfa
 from keyhop.options import DEFAULT_REACH, FitOptions
 from keyhop.runtime.objects import CONFIDENT
@@ -37,9 +38,14 @@ def fit_tsfa(
     recipe: Recipe, videos: list[Path], output: Path, options: FitOptions
 ) -> dict[str, tuple[float, float]]:
     """Write the weights. Return `f1_scores` on held-back shots for each contender, the fitted one last."""
+    if recipe.onnx or runs_whole(recipe.model):
+        raise KeyhopError(
+            f"The features of {recipe.model} cannot be read, so its accurate mode works on boxes alone and "
+            "has nothing to fit. Leave out --mode accurate."
+        )
     reels, shapes = zip(*(_read_reels(video, recipe.sizes, options.frames) for video in videos), strict=True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    detr = load_detr(recipe.model).requires_grad_(False).to(device)
+    detr = load_own_detr(recipe.model).requires_grad_(False).to(device)
     start = None if options.from_scratch else tsfa_for(detr, recipe.tsfa_weights)
     if start and options.reach not in (None, start.sampling.reach):
         raise KeyhopError(f"The starting weights have a reach of {start.sampling.reach}. Add --from-scratch.")

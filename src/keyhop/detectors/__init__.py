@@ -1,0 +1,1 @@
+"""Users' own detectors: ONNX files, the settings that say how to run them, and Python functions."""

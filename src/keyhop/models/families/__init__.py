@@ -1,0 +1,1 @@
+"""Detectors from transformers that keyhop runs whole, without reading their features."""
