@@ -1,7 +1,9 @@
 """Reading a file that users may have edited into a checked model, or one line that names the fault."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -9,49 +11,90 @@ from pydantic import BaseModel, ValidationError
 from keyhop.errors import KeyhopError, first_line
 
 MOST_BYTES = 1 << 20
+MOST_KEYS = 10_000
+ABOUT_KEYS = {"extra_forbidden", "missing", "model_type"}
 
 Model = TypeVar("Model", bound=BaseModel)
+Place = tuple[int | str, ...]
 
 
-def read_settings(path: Path, model: type[Model]) -> Model:
-    """From YAML, which is how build profiles and all recipes are written."""
+def read_settings(path: Path, model: type[Model], *, as_typed: bool = False, context: Any = None) -> Model:
+    """From YAML, which is how build profiles, recipes and the daemon's config are written.
+
+    With `as_typed`, YAML takes nothing for a number or a truth value, and the model converts what it
+    needs. So a password of `0123` or a camera named `no` stays what it is.
+    """
     try:
         with path.open("rb") as file:
             if len(text := file.read(MOST_BYTES + 1)) > MOST_BYTES:
                 raise KeyhopError(f"{path} is over 1 MB, so it is not a settings file. Check the path.")
-        if (fields := yaml.load(text, _SingleKeyLoader)) is None:
+        if (fields := yaml.load(text, _TextLoader if as_typed else _SingleKeyLoader)) is None:
             raise KeyhopError(f"{path} holds no settings. Fill it in, or check the path.")
-        return model.model_validate(fields)
+        return model.model_validate(fields, context=context)
     except OSError as error:
         raise KeyhopError(f"{path}: {error.strerror}. Check the path.") from error
     except ValidationError as error:
-        place = error.errors()[0]["loc"]
-        allowed = ", ".join(_innermost(model, place).model_fields)
-        where = f"{path}, line {_line_of(text, place)}"
-        raise KeyhopError(f"{where}: {first_problem(error)}. The settings are: {allowed}.") from error
+        problem = _first(error)
+        message = f"{path}, line {_line_of(text, problem['loc'])}: {first_problem(error)}."
+        if problem["type"] in ABOUT_KEYS:
+            holder = problem["loc"] if problem["type"] == "model_type" else problem["loc"][:-1]
+            message += f" The settings are: {', '.join(_model_at(model, holder).model_fields)}."
+        raise KeyhopError(message) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise KeyhopError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from error
+        # An unquoted password that begins with * or ! is quoted back as an alias or a tag.
+        cause = re.sub(r"(alias|tag|handle) ['\"].*", r"\1, so put the value in quotes", str(error.problem))
+        raise KeyhopError(f"{path}, line {line}: {cause}. Correct the YAML.") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise KeyhopError(f"{path}: {first_line(error)}. Save it as YAML in UTF-8.") from error
 
 
 def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    cause = problem["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, problem['loc'])) or 'the top level'}: {cause}"
+    return describe_problem(_first(error))
 
 
-def _innermost(model: type[BaseModel], place: tuple[int | str, ...]) -> type[BaseModel]:
-    """The model that has, or should have, the setting at `place`."""
-    for name in place[:-1]:
-        kind: Any = field.annotation if (field := model.model_fields.get(str(name))) else None
-        inner = (each for each in (*get_args(kind), kind) if hasattr(each, "model_fields"))
-        model = next(inner, None) or model
-    return model
+def describe_problem(problem: Any) -> str:
+    """Of one of pydantic's errors, without the value, which may be a secret."""
+    wording = {"extra_forbidden": "there is no such setting", "model_type": "this should hold settings"}
+    cause = wording.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").rstrip(".")
+    place = ".".join(_printable(name) for name in problem["loc"] if name != "[key]")
+    return f"{place or 'the top level'}: {cause}"
 
 
-def _line_of(text: bytes, place: tuple[int | str, ...]) -> int:
+def _first(error: ValidationError) -> Any:
+    """A misspelt key is also a missing one, and the misspelling is the more useful to hear of."""
+    return min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+
+
+def _printable(key: int | str) -> str:
+    """A slip of the syntax can make a URL, or `password:secret`, into a key."""
+    text = str(key)
+    return "(a key that is not shown)" if "@" in text else re.sub(r"(?s)(?<=[:=]).+", "...", text)
+
+
+def _model_at(model: type[BaseModel], place: Place) -> type[BaseModel]:
+    kinds: list[Any] = [model]
+    for name in place:
+        kinds = [each for kind in kinds for each in _options(_member(kind, name))]
+    return next((kind for kind in kinds if hasattr(kind, "model_fields")), model)
+
+
+def _member(kind: Any, name: int | str) -> Any:
+    if fields := getattr(kind, "model_fields", None):
+        return fields[name].annotation if name in fields else None
+    return next(reversed(get_args(kind)), None)
+
+
+def _options(kind: Any) -> Iterator[Any]:
+    """What is inside a union or an annotation."""
+    if get_origin(kind) in (None, dict, list, tuple):
+        yield kind
+    else:
+        for each in get_args(kind):
+            yield from _options(each)
+
+
+def _line_of(text: bytes, place: Place) -> int:
     """Of the setting, or if it is missing, of what should hold it."""
     node: Any = yaml.compose(text, yaml.SafeLoader)
     line = node.start_mark.line
@@ -59,7 +102,7 @@ def _line_of(text: bytes, place: tuple[int | str, ...]) -> int:
         if isinstance(node, yaml.MappingNode):
             key, node = next((pair for pair in node.value if pair[0].value == name), (None, None))
             line = key.start_mark.line if key else line
-        elif isinstance(node, yaml.SequenceNode) and isinstance(name, int):
+        elif isinstance(node, yaml.SequenceNode) and isinstance(name, int) and name < len(node.value):
             node = node.value[name]
             line = node.start_mark.line
     return line + 1
@@ -68,10 +111,24 @@ def _line_of(text: bytes, place: tuple[int | str, ...]) -> int:
 class _SingleKeyLoader(yaml.SafeLoader):
     """PyYAML would let the last of two equal keys win in silence."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
         seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
-        return super().construct_mapping(node, deep)
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                problem = f"{_printable(key.value)} is set twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Merges of merges can double a mapping on every line."""
+        super().flatten_mapping(node)
+        if len(node.value) > MOST_KEYS:
+            raise yaml.MarkedYAMLError(problem=f"over {MOST_KEYS} keys", problem_mark=node.start_mark)
+
+
+class _TextLoader(_SingleKeyLoader):
+    yaml_implicit_resolvers: ClassVar[dict] = {  # type: ignore[misc]
+        first: yaml.SafeLoader.yaml_implicit_resolvers[first] for first in ("<", "")
+    }

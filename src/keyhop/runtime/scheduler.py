@@ -85,5 +85,10 @@ class AdaptiveScheduler:
         self._age = 0
         self._doubt = 0.0
 
+    def hurry(self) -> None:
+        """Bring the next key frame forward by about one frame."""
+        self._age += 1
+        self._credit += KEY_SHARE
+
     def _has_earned(self, share: float) -> bool:
         return self._doubt >= share * PATIENCE * self._thrift and self._credit >= share

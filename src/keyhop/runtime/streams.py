@@ -86,9 +86,9 @@ class FastStream:
         *,
         lookahead: bool,
     ) -> None:
-        self._detect = detect
+        self.detect = detect
         self._sizes = sizes
-        self._start_carrier = start_carrier
+        self.start_carrier = start_carrier
         self._scheduler = scheduler
         self._estimator = estimator
         self._patience = LOOKAHEAD_FRAMES if lookahead else 0
@@ -107,7 +107,7 @@ class FastStream:
         if motion is None or self._key is None:
             yield from self.finish()
             self._tracks.forget()
-            yield self._adopt(frame, glance, self._tracks.link(self._detect(frame), frame.index, frame.time))
+            yield self._adopt(frame, glance, self._tracks.link(self.detect(frame), frame.index, frame.time))
             return
         current = _Carried(frame, glance, motion, self._key.carrier.step(glance, motion))
         if self._scheduler.is_due(self._key.objects, current.estimate):
@@ -131,7 +131,7 @@ class FastStream:
 
     def _close_interval(self, key: _Key, last: _Carried) -> Iterator[Answer]:
         """Make `last` a key frame, and correct the frames that waited for it."""
-        frame, found = last.frame, self._detect(last.frame)
+        frame, found = last.frame, self.detect(last.frame)
         waiting, self._waiting = list(self._waiting), deque()
         if not waiting:
             linked = self._tracks.link(
@@ -151,11 +151,11 @@ class FastStream:
 
     def _carry_back(self, found: Objects, steps: list[_Carried]) -> list[Estimate]:
         """Estimates of the last step's objects on each step before it, in display order."""
-        carrier = self._start_carrier(steps[-1].glance, found)
+        carrier = self.start_carrier(steps[-1].glance, found)
         pairs = zip(steps[-2::-1], steps[:0:-1], strict=True)
         return [carrier.step(earlier.glance, later.motion.reversed()) for earlier, later in pairs][::-1]
 
     def _adopt(self, frame: Frame, glance: np.ndarray, objects: Objects) -> Answer:
-        self._key = _Key(frame.index, objects, self._start_carrier(glance, objects))
+        self._key = _Key(frame.index, objects, self.start_carrier(glance, objects))
         self._scheduler.restart()
         return Answer(frame, True, objects)

@@ -1,0 +1,1 @@
+"""`keyhop serve`: cameras, events, sinks and HTTP."""
