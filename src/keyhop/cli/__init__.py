@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from keyhop.cli import bench, build, calibrate, detect, doctor, eval, export, fit, train
+from keyhop.cli import bench, build, calibrate, detect, doctor, eval, export, fit, serve, train
 from keyhop.errors import KeyhopError
 from keyhop.files import hide_url, refuse_url
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="keyhop", description="Detect objects in every frame of a video, running the detector on few."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (detect, export, build, calibrate, fit, train, eval, bench, doctor):
+    for command in (detect, serve, export, build, calibrate, fit, train, eval, bench, doctor):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
 
-import numpy as np
-
 from keyhop.daemon.config import CameraConfig
 from keyhop.daemon.feed import Arrival, Backlog, Feed
 from keyhop.daemon.live import STALE
@@ -20,6 +18,7 @@ from keyhop.daemon.sinks import Sinks
 from keyhop.daemon.status import Status
 from keyhop.daemon.store import Store
 from keyhop.daemon.view import ViewWatch
+from keyhop.errors import KeyhopError
 from keyhop.results import FrameResult
 from keyhop.runtime.report import Reporter
 from keyhop.runtime.streams import Answer
@@ -41,7 +40,7 @@ class Sight:
     facts: dict[str, Any]
 
     def record(self) -> dict[str, Any]:
-        return self.facts | self.result.to_record()
+        return self.facts | json.loads(self.result.to_json())
 
 
 class Camera:
@@ -54,8 +53,6 @@ class Camera:
         self._model = model
         self._store = store
         self._sinks = sinks
-        labels = model.bundle.manifest.labels
-        self._wanted = np.isin(labels, config.classes or labels)
         self._scene = Scene(Places(config.zones, config.lines), config.threshold, store.scene(name))
         self._view = ViewWatch()
         self._backlog = Backlog(2 * STALE * model.deadline)
@@ -109,7 +106,9 @@ class Camera:
     def _start_afresh(self) -> None:
         self._stream = self._model.stream(self.config, self.status)
         weakest = KEEP_SHARE * self.config.threshold
-        self._reporter = Reporter(self._model.bundle.manifest.labels, weakest, images=False)
+        self._reporter = Reporter(
+            self._model.bundle.manifest.labels, weakest, images=False, classes=self.config.classes or None
+        )
 
     def _work(self) -> None:
         complained = False
@@ -118,11 +117,11 @@ class Camera:
                 return
             try:
                 self._decode(arrival)
-            except Exception:
+            except Exception as error:
                 if self._model.fault:
                     return
                 if not complained:
-                    log.exception("%s: a frame failed, and the camera starts afresh.", self.name)
+                    log.error("%s: %s", self.name, error, exc_info=not isinstance(error, KeyhopError))
                 complained = True
                 self._start_afresh()
         self.status.ended, self.status.connected = not self._feed.stopped, False
@@ -137,7 +136,7 @@ class Camera:
             frame = replace(decoded, index=status.frames, time=arrival.at - self._started_at)
             status.frames += 1
             if answer := self._stream.push(frame, arrival.at, newest=not self._backlog):
-                self._publish(Answer(frame, answer.key, answer.objects[self._wanted[answer.objects.labels]]), arrival)
+                self._publish(Answer(frame, answer.key, answer.objects), arrival)
             else:
                 status.shed += 1
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from keyhop.backends import MOST_BATCH
 from keyhop.backends.shared import DEFAULT_BATCH
 from keyhop.bundle import Bundle
+from keyhop.classes import class_ids
 from keyhop.daemon.config_values import (
     Listed,
     LocalPath,
@@ -52,11 +53,8 @@ def _as_value_error(check: Callable[..., object], *arguments: object) -> None:
 
 
 def _known_label(label: str, info: ValidationInfo) -> str:
-    if not (bundle := origin_of(info).bundle):
-        return label
-    labels = [each for each in dict.fromkeys(bundle.manifest.labels) if each != "N/A"]
-    if label not in labels and not (label := {each.casefold(): each for each in labels}.get(label.casefold(), "")):
-        raise ValueError(f"the model has no such class. It has: {', '.join(labels)}")
+    if bundle := origin_of(info).bundle:
+        _as_value_error(class_ids, bundle.manifest.labels, label)
     return label
 
 
@@ -78,7 +76,9 @@ class CameraConfig(Section, frozen=True):
     username: str | None = Field(default=None, repr=False)
     password: str | None = Field(default=None, repr=False)
     mode: Mode | None = None
-    classes: Annotated[list[Annotated[str, AfterValidator(_known_label)]], Listed] = []
+    classes: Annotated[list[Annotated[str, AfterValidator(_known_label)]], Listed] = Field(
+        default=[], max_length=4096
+    )
     threshold: float = Field(default=DEFAULT_MIN_SCORE, ge=0, le=1)
     zones: dict[Name, Zone] = Field(default={}, max_length=MOST_PLACES)
     lines: dict[Name, Line] = Field(default={}, max_length=MOST_PLACES)
@@ -86,6 +86,7 @@ class CameraConfig(Section, frozen=True):
     open_timeout: float = Field(default=8, ge=0.1, le=600)
     read_timeout: float = Field(default=5, ge=0.1, le=600)
     transport: Literal["tcp", "udp"] = "tcp"
+    verify_tls: bool = True
     loop: bool = False
 
     @field_validator("url")
@@ -143,6 +144,13 @@ class ModelConfig(Section, frozen=True):
         return str(path) if (path := beside_config(Path(name), info)).exists() else name
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class HttpConfig(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Port = 8420
@@ -194,7 +202,9 @@ def _header_value(value: str) -> str:
 
 
 class WebhookConfig(Section, frozen=True):
-    url: Annotated[str, AfterValidator(lambda url: _checked_url(url.strip(), WEB_SCHEMES))] = Field(repr=False)
+    url: Annotated[str, AfterValidator(lambda url: _checked_url(url.strip(), WEB_SCHEMES))] = Field(
+        repr=False
+    )
     headers: dict[
         Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")],
         Annotated[str, BeforeValidator(expand), AfterValidator(_header_value)],
@@ -223,11 +233,6 @@ class Config(Section, frozen=True):
 
 def read_config(path: Path, bundle: Bundle | None = None) -> Config:
     """With the `bundle`, classes and modes are checked too."""
-    return read_settings(path, Config, as_typed=True, context=Origin(path.absolute().parent, os.environ, bundle))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return read_settings(
+        path, Config, as_typed=True, context=Origin(path.absolute().parent, os.environ, bundle)
+    )

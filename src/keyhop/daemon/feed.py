@@ -11,14 +11,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import av
 
 from keyhop.daemon.config import CameraConfig
 from keyhop.daemon.status import Status
 from keyhop.errors import KeyhopError
-from keyhop.video.decoder import Decoder
+from keyhop.video.decoder import DECODER_LIMITS, Decoder
 from keyhop.video.urls import open_url
 
 log = logging.getLogger(__name__)
@@ -135,7 +134,9 @@ class Feed:
                 log.warning("%s: %s", self._name, fault)
             self._status.connected, self._status.fault = False, fault
             self._status.failures += 1
-            pause = FIRST_RETRY if time.monotonic() - began > HEALTHY_SECONDS else min(2 * pause, LONGEST_RETRY)
+            pause = (
+                FIRST_RETRY if time.monotonic() - began > HEALTHY_SECONDS else min(2 * pause, LONGEST_RETRY)
+            )
             self._stopped.wait(pause * random.uniform(0.7, 1))
 
     def _play(self) -> str | None:
@@ -165,12 +166,13 @@ class Feed:
     def _open(self) -> av.container.InputContainer:
         config = self._config
         if config.is_file:
-            return av.open(Path(config.url), metadata_errors="replace")
+            return av.open(config.url, options=DECODER_LIMITS, metadata_errors="replace")
         return open_url(
             config.address(),
             open_seconds=config.open_timeout,
             read_seconds=config.read_timeout,
             transport=config.transport,
+            verify=config.verify_tls,
         )
 
     def _packets(self, container: av.container.InputContainer, decoder: Decoder) -> Iterator[av.Packet]:

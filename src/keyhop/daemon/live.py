@@ -186,7 +186,9 @@ class LiveFast:
         if self._asked and self._asked.frame is frame and self._adopt_in_time(arrived_at) and self._key:
             return Answer(frame, True, self._key.objects)
         # With nothing to carry, a result would pass for an empty scene.
-        return Answer(frame, caught_up, carried(self._key.objects, estimate)) if self._key and estimate else None
+        return (
+            Answer(frame, caught_up, carried(self._key.objects, estimate)) if self._key and estimate else None
+        )
 
     def glance(self, frame: Frame) -> np.ndarray:
         return self._glance

@@ -29,7 +29,10 @@ class Model:
         self._backend = _Watched(pipeline.backend)
         # A job may find a batch running, and then has its own to wait for.
         self.queue = HeavyQueue(
-            self._backend, self.bundle.manifest.heavy_graphs, batch=config.batch, batch_seconds=config.deadline / 2
+            self._backend,
+            self.bundle.manifest.heavy_graphs,
+            batch=config.batch,
+            batch_seconds=config.deadline / 2,
         )
 
     @classmethod
@@ -46,7 +49,9 @@ class Model:
     def stream(self, config: CameraConfig, status: Status) -> Live:
         mode = self.bundle.choose_mode(config.mode)
         backend = SharedBackend(self.queue, batched=mode != "accurate")
-        stream = make_stream(backend, self.bundle, RunOptions(mode, lookahead=False, min_score=config.threshold))
+        stream = make_stream(
+            backend, self.bundle, RunOptions(mode, lookahead=False, min_score=config.threshold)
+        )
         return live_stream(stream, Access(self.turns, status, self.deadline))
 
 

@@ -45,9 +45,7 @@ def serve(path: Path, received: set[int]) -> NoReturn:
         os._exit(code)
 
 
-def _supervise(
-    service: Service, server: threading.Thread, watch: "_FileWatch", received: set[int]
-) -> None:
+def _supervise(service: Service, server: threading.Thread, watch: "_FileWatch", received: set[int]) -> None:
     """Until a signal to stop. Whatever can be slow is done on another thread."""
 
     def start() -> None:
@@ -105,4 +103,6 @@ def _notify(message: str) -> None:
     """systemd's sd_notify protocol."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
-            channel.sendto(message.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address[0] == "@"))
+            channel.sendto(
+                message.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address[0] == "@")
+            )

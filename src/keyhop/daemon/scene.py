@@ -61,7 +61,9 @@ class Thing:
 
     @property
     def parked(self) -> bool:
-        return self.stage == "remembered" or (self.stage == "announced" and self.still_seconds >= PARKED_SECONDS)
+        return self.stage == "remembered" or (
+            self.stage == "announced" and self.still_seconds >= PARKED_SECONDS
+        )
 
 
 _STORED = TypeAdapter(list[Thing])
@@ -83,10 +85,18 @@ class Scene:
     @property
     def is_busy(self) -> bool:
         """Whether what is stored would soon be out of date."""
-        return any(each.stage == "announced" and each.still_seconds < 2 * PARKED_SECONDS for each in self._things)
+        return any(
+            each.stage == "announced" and each.still_seconds < 2 * PARKED_SECONDS for each in self._things
+        )
 
     def update(
-        self, detections: Sequence[Detection], size: Size, time: float, *, key: bool, view_moving: bool = False
+        self,
+        detections: Sequence[Detection],
+        size: Size,
+        time: float,
+        *,
+        key: bool,
+        view_moving: bool = False,
     ) -> list[Event]:
         """Takes each result, with its detections best first and down to `KEEP_SHARE` of the threshold."""
         step = 0.0 if self._time is None else min(time - self._time, LONGEST_STEP)
@@ -117,7 +127,9 @@ class Scene:
         places = np.where(parked, [thing.home for thing in things], [thing.box for thing in things])
         overlap = iou(places[:, None], boxes)
         same_label = np.array([[thing.label] for thing in things]) == [each.label for each in detections]
-        same_track = np.array([[thing.track or -1] for thing in things]) == [each.track for each in detections]
+        same_track = np.array([[thing.track or -1] for thing in things]) == [
+            each.track for each in detections
+        ]
         near = overlap >= np.where(remembered, 0.7, np.where(same_label, 0.3, SAME_PLACE))
         at_home = parked & ~remembered & (overlap >= 0.5)
         affinity = same_track + near * overlap * np.where(at_home, 3, 1)

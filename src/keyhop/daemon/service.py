@@ -64,7 +64,9 @@ class Service:
                 config = read_config(self.path, model.bundle)
                 for section in FIXED_SECTIONS:
                     if getattr(config, section) != getattr(self.config, section):
-                        raise KeyhopError(f"{self.path}: {section} has changed. Restart keyhop, or change it back.")
+                        raise KeyhopError(
+                            f"{self.path}: {section} has changed. Restart keyhop, or change it back."
+                        )
                 self._apply(config, model)
             except KeyhopError as error:
                 self.config_fault = str(error)
@@ -129,7 +131,8 @@ class Service:
         for name in self.cameras.keys() - kept.keys():
             self.cameras[name].close()
         cameras = {
-            name: kept.get(name) or Camera(name, each, model, self.store, self.sinks) for name, each in wanted.items()
+            name: kept.get(name) or Camera(name, each, model, self.store, self.sinks)
+            for name, each in wanted.items()
         }
         for name in cameras.keys() - kept.keys():
             cameras[name].start()

@@ -1,4 +1,4 @@
-"""What survives a restart, in one SQLite file: events, each sink's place among them, scenes, added cameras."""
+"""What survives a restart, in SQLite: events, each sink's place among them, scenes, and added cameras."""
 
 import json
 import logging
@@ -24,7 +24,7 @@ SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
-    CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, camera TEXT, body TEXT);
+    CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, id TEXT, camera TEXT, body TEXT);
     CREATE TABLE IF NOT EXISTS notes (kind TEXT, name TEXT, value, PRIMARY KEY (kind, name));
     PRAGMA user_version = {FORMAT_VERSION};
 """
@@ -145,14 +145,18 @@ class Store:
             self.fault = None
             with self._handed_over:
                 del self._events[: len(events)]
-                self._scenes = {name: each for name, each in self._scenes.items() if scenes.get(name) is not each}
+                self._scenes = {
+                    name: each for name, each in self._scenes.items() if scenes.get(name) is not each
+                }
                 self._handed_over.notify_all()
 
     def _write(self, events: list[tuple[str, str, str]], scenes: dict[str, str]) -> None:
         with self._transaction() as database:
             database.executemany("INSERT INTO events (id, camera, body) VALUES (?, ?, ?)", events)
             database.executemany(NOTE, [("scene", *each) for each in scenes.items()])
-            database.execute("DELETE FROM events WHERE number <= ?", [self.newest + len(events) - self._capacity])
+            database.execute(
+                "DELETE FROM events WHERE number <= ?", [self.newest + len(events) - self._capacity]
+            )
         with self.written:
             self.newest += len(events)
             self.written.notify_all()

@@ -37,7 +37,7 @@ class ViewWatch:
 
     def _compare(self, picture: np.ndarray, now: float) -> None:
         count = len(self._landmarks)
-        found, tracked, misfit = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
+        found, tracked, misfit = cv2.calcOpticalFlowPyrLK(
             self._reference, picture, self._landmarks, None, winSize=WINDOW, maxLevel=1
         )
         matched = (tracked[:, 0] == 1) & (misfit[:, 0] < 0.55 * self._contrasts)

@@ -1,4 +1,4 @@
-"""Where events and results go. Each sink has a thread of its own, so none can hold up another, or a camera."""
+"""Where events and results go. Each sink has its own thread, so none can hold up another, or a camera."""
 
 from collections.abc import Callable
 
@@ -28,11 +28,14 @@ class Sinks:
         webhooks = {f"webhook {name}": each for name, each in config.webhooks.items()}
         named = {"jsonl": config.jsonl, "mqtt": config.mqtt, **webhooks}
         configs: dict[str, object] = {name: each for name, each in named.items() if each}
-        kept = {name: each for name, each in self.deliveries.items() if configs.get(name) == self._configs[name]}
+        kept = {
+            name: each for name, each in self.deliveries.items() if configs.get(name) == self._configs[name]
+        }
         for name in self.deliveries.keys() - kept.keys():
             self.deliveries[name].stop()
         self.deliveries = {
-            name: kept.get(name) or Delivery(name, KINDS[type(each)](each), self._store, self.deliveries.get(name))
+            name: kept.get(name)
+            or Delivery(name, KINDS[type(each)](each), self._store, self.deliveries.get(name))
             for name, each in configs.items()
         }
         self._configs = configs

@@ -21,7 +21,7 @@ class WebhookSink:
         self._url, username, password = split_credentials(config.url)
         self._client = httpx.Client(
             auth=(username or "", password or "") if username or password else None,
-            headers={name: value.encode() for name, value in config.headers.items()},
+            headers={name.encode(): value.encode() for name, value in config.headers.items()},
             timeout=config.timeout,
         )
 

@@ -112,7 +112,9 @@ def reload_config(service: Running) -> None:
     service.reload()
 
 
-@routes.get("/api/snapshots/{name:path}", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
+@routes.get(
+    "/api/snapshots/{name:path}", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
+)
 def get_snapshot(sight: Latest, width: Width = None, boxes: bool = False) -> Response:
     """The latest frame that has a result. X-Frame-Time says when that came."""
     headers = {"X-Frame-Time": sight.facts["utc"]}
@@ -124,7 +126,11 @@ def get_result(sight: Latest, width: Width = None, unless_frame: int | None = No
     """The latest result. With a width, it has its picture as a data URL."""
     if sight.result.frame == unless_frame:
         return Response(status_code=204)
-    picture = {"picture": f"data:image/jpeg;base64,{base64.b64encode(jpeg(sight, width)).decode()}"} if width else {}
+    picture = (
+        {"picture": f"data:image/jpeg;base64,{base64.b64encode(jpeg(sight, width)).decode()}"}
+        if width
+        else {}
+    )
     return JSONResponse(sight.record() | picture)
 
 

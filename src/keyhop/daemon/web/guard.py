@@ -44,7 +44,9 @@ class Guard:
         headers, is_page = Headers(scope=scope), PAGE_PATHS.fullmatch(scope["path"])
         scope["trusted"] = self._token is None or _bears(headers, self._token)
         if not (scope["trusted"] or is_page or scope["path"] in PROBE_PATHS):
-            return _refused(401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
+            return _refused(
+                401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
+            )
         if self._token is None:
             host = headers.get("host", "localhost")
             # Another site can point a name of its own at 127.0.0.1, and would then be of our origin.

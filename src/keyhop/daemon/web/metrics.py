@@ -40,7 +40,9 @@ class _Collector(Collector):
         statuses = {name: camera.status for name, camera in service.cameras.items()}
         yield from _families("camera", OF_CAMERAS, statuses)
         yield from _families("sink", OF_SINKS, service.sinks.deliveries)
-        latency = HistogramMetricFamily("keyhop_camera_latency_seconds", "Packet to result.", labels=["camera"])
+        latency = HistogramMetricFamily(
+            "keyhop_camera_latency_seconds", "Packet to result.", labels=["camera"]
+        )
         bounds = [*map(str, LATENCY_BUCKETS), "+Inf"]
         for name, status in statuses.items():
             buckets = list(zip(bounds, accumulate(status.latency_counts), strict=True))
@@ -48,7 +50,9 @@ class _Collector(Collector):
         yield latency
         yield Gauge("keyhop_config_ok", "Whether the last reload worked.", not service.config_fault)
         yield Gauge("keyhop_store_ok", "Whether events can be written.", not service.store.fault)
-        yield Counter("keyhop_unwritten_events", "Events lost to a failed disk.", service.store.unwritten_lost)
+        yield Counter(
+            "keyhop_unwritten_events", "Events lost to a failed disk.", service.store.unwritten_lost
+        )
         if model := service.model:
             yield InfoMetricFamily("keyhop_model", "What runs.", {"bundle": model.id, "device": model.device})
             yield Counter("keyhop_detector_batches", "Batches that the detector ran.", model.queue.runs)

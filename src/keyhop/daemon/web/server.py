@@ -18,7 +18,9 @@ MOST_CONNECTIONS = 256
 def start_server(service: Service) -> threading.Thread:
     host, port = service.config.http.host, service.config.http.port
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise KeyhopError(
             f"Cannot listen on {host} port {port}: {error.strerror}. Set http.host and http.port."
@@ -33,7 +35,9 @@ def start_server(service: Service) -> threading.Thread:
         ws="none",
         limit_concurrency=MOST_CONNECTIONS,
     )
-    thread = threading.Thread(target=uvicorn.Server(config).run, args=[[listener]], name="keyhop-http", daemon=True)
+    thread = threading.Thread(
+        target=uvicorn.Server(config).run, args=[[listener]], name="keyhop-http", daemon=True
+    )
     thread.start()
     log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
     return thread

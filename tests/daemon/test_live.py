@@ -1,0 +1,129 @@
+"""Fast mode against the clock, with the real memory and a detector that answers when it is told to."""
+
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from daemon_rig import until
+from footage import encode, pan, read_frames
+from keyhop.backends import open_backend
+from keyhop.boxes import iou
+from keyhop.daemon.live import MOST_STEPS, Access, live_stream
+from keyhop.daemon.status import Status
+from keyhop.daemon.turns import Turns
+from keyhop.options import RunOptions
+from keyhop.runtime.modes import make_stream
+from keyhop.runtime.objects import Objects
+
+DEADLINE = 100
+NOW, DUE, STALE = 0, DEADLINE, 3 * DEADLINE
+
+
+def true_box(frame):
+    left = 250 - 2 * round(frame.time * 25)
+    return np.array([[left / 320, 0.3, (left + 60) / 320, 0.7]], np.float32)
+
+
+@pytest.fixture(scope="module")
+def frames(tmp_path_factory):
+    return read_frames(encode(tmp_path_factory.mktemp("live") / "pan.mp4", pan(100, step=(2, 0))))
+
+
+class Camera:
+    def __init__(self, bundle):
+        self.answering = threading.Event()
+        self.answering.set()
+        self.status, self.turns = Status(max_gap=1e4), Turns()
+        options = RunOptions("fast", lookahead=False)
+        self.parts = make_stream(open_backend(bundle, "cpu"), bundle, options, detect=self._detect)
+        self.live = live_stream(self.parts, Access(self.turns, self.status, DEADLINE))
+
+    def _detect(self, frame):
+        self.answering.wait(60)
+        return Objects.detected(true_box(frame), np.float32([0.9]), np.int32([0]))
+
+    def push(self, frames, age=NOW):
+        return [self.live.push(frame, time.monotonic() - age, newest=True) for frame in frames]
+
+
+@pytest.fixture
+def camera(small_bundle):
+    camera = Camera(small_bundle)
+    yield camera
+    camera.answering.set()
+
+
+@pytest.fixture(scope="module")
+def as_a_file(small_bundle, frames):
+    stream = Camera(small_bundle).parts
+    return [answer for frame in frames for answer in stream.push(frame, stream.prepare(frame))]
+
+
+def assert_same(answers, expected):
+    for answer, other in zip(answers, expected, strict=True):
+        assert np.array_equal(answer.objects.boxes, other.objects.boxes)
+        assert np.array_equal(answer.objects.tracks, other.objects.tracks)
+
+
+def test_in_time_the_results_are_those_of_a_file(camera, frames, as_a_file):
+    answers = camera.push(frames)
+    assert_same(answers, as_a_file)
+    assert [each.key for each in answers] == [each.key for each in as_a_file]
+    assert (camera.status.late, camera.status.stretched) == (0, 0)
+
+
+def test_a_late_answer_holds_no_frame_up_and_is_caught_up(camera, frames, as_a_file):
+    key = next(n for n, answer in enumerate(as_a_file) if n and answer.key)
+    camera.push(frames[:key])
+    camera.answering.clear()
+    meanwhile = camera.push(frames[key : key + 3], DUE)
+    assert not any(each.key for each in meanwhile)
+    assert iou(meanwhile[-1].objects.boxes, true_box(frames[key + 2])) > 0.7
+    camera.answering.set()
+    after = camera.push(frames[key + 3 :])
+    assert after[0].key and (camera.status.late, camera.status.stretched) == (1, 0)
+    assert_same(after, as_a_file[key + 3 :])
+
+
+def test_a_very_late_answer_is_caught_up_in_bounded_memory(camera, frames):
+    camera.push(frames[:1])
+    camera.answering.clear()
+    camera.push(frames[1:90], DUE)
+    assert len(camera.live._asked.steps) <= MOST_STEPS
+    camera.answering.set()
+    until(lambda: not camera.turns.stuck_seconds())
+    assert iou(camera.push(frames[90:91])[0].objects.boxes, true_box(frames[90])) > 0.6
+
+
+def test_a_busy_detector_stretches_the_interval_and_sheds_nothing(camera, frames):
+    camera.push(frames[:1])
+    camera.turns.cost = 5
+    camera.turns.ask("another", 0, 10)
+    assert not any(answer.key for answer in camera.push(frames[1:40]))
+    camera.turns.end("another")
+    assert camera.push(frames[40:41])[0].key and camera.status.stretched == 1
+
+
+def test_shed_frames_leave_the_motion_right(camera, frames):
+    camera.push(frames[:1])
+    camera.turns.cost = 5
+    camera.turns.ask("another", 0, 10)
+    for start in range(1, 25, 3):
+        assert camera.push(frames[start : start + 2], STALE) == [None, None]
+        (answer,) = camera.push([frames[start + 2]])
+    assert (
+        iou(answer.objects.boxes, true_box(frames[24]))
+        > 0.75
+        > iou(true_box(frames[0]), true_box(frames[24]))
+    )
+
+
+def test_nothing_is_carried_across_a_break_that_was_shed(camera, frames):
+    camera.push(frames[:2])
+    camera.turns.cost = 5
+    camera.turns.ask("another", 0, 10)
+    camera.push([replace(frames[2], continues=False)], STALE)
+    assert camera.push(frames[3:5]) == [None, None], "no result, rather than an empty scene"

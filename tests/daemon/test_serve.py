@@ -1,0 +1,221 @@
+"""The daemon as a whole, on real sources."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from datetime import datetime, timezone
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import pytest
+
+from daemon_rig import free_port, until
+from daemon_rig.daemon import Daemon
+from daemon_rig.servers import WebServer
+from daemon_rig.soak import soak
+from footage import CAMERA, encode, pan, read_frames, run_keyhop
+
+SCRIPT = (sys.executable, Path(__file__).parents[2] / "runtime/daemon.py")
+FAILS_WHEN_TOLD = """
+import os, sys
+from keyhop.backends.onnx_runtime import OnnxRuntimeBackend as Backend
+from keyhop.cli import main
+run = Backend.run
+def failing(*arguments, **inputs):
+    if os.path.exists(sys.argv[1] + ".fail"):
+        raise RuntimeError("the device is lost")
+    return run(*arguments, **inputs)
+Backend.run = failing
+sys.exit(main(["serve", sys.argv[1]]))
+"""
+
+
+def motion_jpeg():
+    picture = cv2.imencode(".jpg", pan(1)[0])[1].tobytes()
+    while True:
+        yield b"--part\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (
+            len(picture),
+            picture,
+        )
+        time.sleep(0.2)
+
+
+def test_each_kind_of_source_runs_and_a_bad_one_touches_no_other(
+    tmp_path, small_bundle, rtsp, clip, password
+):
+    pages = {"/live": ("multipart/x-mixed-replace;boundary=part", motion_jpeg)}
+    locked = rtsp.publish("locked", clip)
+    with WebServer(pages) as web, socket.create_server(("127.0.0.1", 0)) as mute:
+        cameras = {
+            "rtsp": {"url": locked.replace("//", "//viewer:${SECRET}@"), "threshold": 0},
+            "http": {
+                "url": web.url + "/live?key=${SECRET}",
+                "mode": "frame",
+                "classes": "cat",
+                "threshold": 0,
+            },
+            "file": {"url": str(clip)},
+            "wrong": {"url": locked, "username": "viewer", "password": "${SECRET}!"},
+            "mute": {
+                "url": f"rtsp://a:s3cr3t@127.0.0.1:{mute.getsockname()[1]}",
+                "open_timeout": 1,
+                "max_gap": 2,
+            },
+        }
+        environment = {"SECRET": password}
+        with Daemon(
+            tmp_path, small_bundle.folder, cameras, environment=environment, command=SCRIPT
+        ) as daemon:
+            expected = {"rtsp": "ok", "http": "ok", "file": "ended", "wrong": "offline", "mute": "offline"}
+            until(
+                lambda: {name: each["state"] for name, each in daemon.health()["cameras"].items()} == expected
+            )
+            until(lambda: {"offline", "degraded"} == {event["type"] for event in daemon.events("mute")})
+            health = daemon.health()
+            assert health["status"] == "degraded" and "401" in health["cameras"]["wrong"]["fault"]
+            assert [daemon.metric("keyhop_camera_degraded", camera=name) for name in ("mute", "rtsp")] == [
+                1,
+                0,
+            ]
+            assert health["cameras"]["file"]["counts"]["frames"] == 20
+
+            shown = [daemon.http.get(path).text for path in ("/healthz", "/metrics", "/api/events")]
+            shown.append(str([each.cmdline() for each in (daemon.process, *daemon.process.children())]))
+            code, seconds = daemon.terminate()
+    assert code == 0 and seconds < 5
+    written = [path.read_bytes().decode("latin-1") for path in tmp_path.glob("[so][tu][at]*/*")]
+    assert len(written) > 4 and "s3cr3t" not in "".join([*shown, *written, daemon.log])
+    assert "Traceback" not in daemon.log
+
+    fast, per_frame = daemon.results("rtsp"), daemon.results("http")
+    assert fast[0]["key"] and not all(each["key"] for each in fast) and all(each["key"] for each in per_frame)
+    assert {found["label"] for each in per_frame for found in each["detections"]} <= {"cat"}
+    assert all(each["detections"] and each["bundle"] == health["bundle"] for each in fast)
+    utc = datetime.strptime(fast[-1]["utc"], "%Y-%m-%dT%H:%M:%S.%f%z")
+    assert abs((datetime.now(timezone.utc) - utc).total_seconds()) < 30
+    assert daemon.lines("events.jsonl") == daemon.events(), "the stop drained them all"
+
+
+def test_a_camera_survives_a_new_size_a_clock_jump_and_a_long_gop(tmp_path, small_bundle, rtsp):
+    times = [n / 10 for n in range(15)]
+    parts = [((320, 240), times), ((256, 144), [9000 + each for each in times]), ((256, 144), times)]
+    joined = tmp_path / "joined.ts"
+    joined.write_bytes(
+        b"".join(
+            encode(tmp_path / "p.ts", pan(15, (1, 0), size), times=at).read_bytes() for size, at in parts
+        )
+    )
+    endless = {**CAMERA, "g": "3000", "sc_threshold": "0"}
+    long_gop = encode(tmp_path / "gop.mp4", pan(1) * 500, options=endless, times=[n / 5 for n in range(500)])
+    cameras = {"changing": {"url": str(joined)}, "gop": {"url": rtsp.publish("gop", long_gop), "max_gap": 2}}
+    with Daemon(tmp_path, small_bundle.folder, cameras) as daemon:
+        until(lambda: daemon.events("changing", "ended") and daemon.events("gop", "degraded"))
+        until(lambda: daemon.camera("gop")["state"] == "degraded")
+        failures = daemon.camera("gop")["counts"]["failures"]
+        time.sleep(1)
+        assert daemon.camera("gop")["counts"]["failures"] == failures, "it waits for a whole picture"
+        rtsp.publish("gop", long_gop.with_name("p.ts"))
+        until(lambda: daemon.events("gop", "recovered"))
+        results = daemon.results("changing")
+    assert results[-1]["frame"] == 44 and results[-1]["time"] < 30
+    assert all(earlier["time"] <= later["time"] for earlier, later in pairwise(results))
+    assert next(each for each in results if each["size"] == [256, 144])["key"]
+
+
+def test_a_pan_sends_view_events(tmp_path, small_bundle):
+    pictures = pan(8, (8, 0))
+    pictures = pictures[:1] * 8 + pictures + pictures[-1:] * 20
+    path = encode(tmp_path / "pan.mp4", pictures, times=[n / 5 for n in range(len(pictures))])
+    with Daemon(tmp_path, small_bundle.folder, {"dome": {"url": str(path)}}) as daemon:
+        until(lambda: daemon.events("dome", "ended"))
+    assert [each["type"] for each in daemon.events() if "view" in each["type"]] == [
+        "view_changed",
+        "view_settled",
+    ]
+
+
+def test_events_survive_a_kill_and_parked_cars_do_not_alert_again(tmp_path, coarse_bundle, street):
+    still = encode(
+        tmp_path / "still.mp4", [read_frames(street)[0].rgb()] * 40, times=[n / 2 for n in range(40)]
+    )
+    everywhere = {"all": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    cameras = {"yard": {"url": str(still), "loop": True, "threshold": 0.9, "zones": everywhere, "max_gap": 2}}
+    with WebServer() as hook:
+        hook.status = 503
+        sections = {"sinks": {"webhooks": {"hook": {"url": hook.url}}}, "model": {"deadline": 5}}
+        with Daemon(tmp_path, coarse_bundle.folder, cameras, **sections) as daemon:
+            until(lambda: daemon.events(kind="entered_zone"))
+            daemon.wait_for_results("yard", 4)
+            daemon.process.kill()
+        before = daemon.events()
+        hook.status = 200
+        with Daemon(tmp_path, coarse_bundle.folder, cameras, **sections) as daemon:
+            until(lambda: daemon.camera("yard")["counts"]["detector_runs"] >= 4)
+            until(lambda: hook.events()[: len(before)] == before)
+    assert "car" in {each["object"]["label"] for each in before if each["type"] == "appeared"}
+    assert [each for each in daemon.events()[len(before) :] if "object" in each] == []
+
+
+def test_a_reload_disturbs_no_other_camera_and_a_bad_one_changes_nothing(tmp_path, small_bundle, clip):
+    camera = {"url": str(clip), "loop": True}
+    with Daemon(tmp_path, small_bundle.folder, {"kept": camera, "gone": camera}) as daemon:
+        daemon.wait_for_results("kept")
+        daemon.config["cameras"] = {"kept": camera, "new": camera | {"mode": "frame"}}
+        daemon.save()
+        until(lambda: list(daemon.health()["cameras"]) == ["kept", "new"])
+        assert daemon.metric("keyhop_camera_frames_total", camera="gone") is None
+
+        daemon.config["cameras"] = {"new": camera | {"classes": ["cow"]}}
+        daemon.save()
+        daemon.process.send_signal(signal.SIGHUP)
+        assert "no class 'cow'" in until(lambda: daemon.health()["config_fault"])
+        daemon.config["cameras"], daemon.config["model"]["batch"] = {}, 2
+        daemon.save()
+        assert "model has changed" in daemon.http.post("/api/reload").json()["detail"]
+        assert daemon.metric("keyhop_config_ok") == 0
+        daemon.wait_for_results("new")
+        frames = [each["frame"] for each in daemon.results("kept")]
+        assert frames == sorted(set(frames)) and len(daemon.events("kept", "online")) == 1
+
+
+def test_a_backend_failure_ends_the_process_and_systemd_hears_of_its_life(tmp_path, small_bundle, clip):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        name = f"keyhop-test-{free_port()}"
+        systemd.bind(f"\0{name}")
+        systemd.settimeout(60)
+        how = {
+            "command": (sys.executable, "-c", FAILS_WHEN_TOLD),
+            "environment": {"NOTIFY_SOCKET": f"@{name}"},
+        }
+        daemon = Daemon(tmp_path, small_bundle.folder, {"a": {"url": str(clip), "loop": True}}, **how)
+        try:
+            until(lambda: systemd.recv(99) == b"READY=1")
+            assert systemd.recv(99) == b"WATCHDOG=1"
+            (tmp_path / "keyhop.yaml.fail").touch()
+            assert daemon.process.wait(60) == 1
+        finally:
+            daemon.__exit__()
+    assert "The backend failed: the device is lost" in daemon.log and "Traceback" not in daemon.log
+
+
+@pytest.mark.parametrize("options", [[], ["--check"]])
+def test_a_bad_config_is_one_line(tmp_path, options):
+    (tmp_path / "bad.yaml").write_text("http:\n  prot: 1\n")
+    finished = run_keyhop("serve", tmp_path / "bad.yaml", *options)
+    assert finished.returncode == 1 and finished.stderr.count("\n") == 1 and "line 2" in finished.stderr
+
+
+def test_serving_imports_no_torch():
+    check = "import sys, keyhop.daemon.process; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_short_soak(tmp_path, small_bundle, clip, program):
+    program("mediamtx"), program("mosquitto"), program("ffmpeg")
+    report = soak(tmp_path, small_bundle.folder, [clip] * 3, seconds=0, pause=0.5, read_timeout=1)
+    assert report["events"] >= 7 and report["lost"] == {"mqtt": 0, "webhook": 0, "jsonl": 0}
+    assert report["faults"] == {"kill": 1, "stall": 1, "broker": 1} and report["bystander failures"] == 0
+    assert report["exit code"] == 0 and report["threads"][0] == report["threads"][1]
