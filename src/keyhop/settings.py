@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 from keyhop.errors import KeyhopError, first_line
 
 MOST_BYTES = 1 << 20
-MOST_KEYS = 10_000
 ABOUT_KEYS = {"extra_forbidden", "missing", "model_type"}
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -120,12 +119,6 @@ class _SingleKeyLoader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
         return node
-
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        """Merges of merges can double a mapping on every line."""
-        super().flatten_mapping(node)
-        if len(node.value) > MOST_KEYS:
-            raise yaml.MarkedYAMLError(problem=f"over {MOST_KEYS} keys", problem_mark=node.start_mark)
 
 
 class _TextLoader(_SingleKeyLoader):

@@ -49,10 +49,6 @@ def test_the_smallest_config_is_safe(read):
         ("http:\n  host: 0.0.0.0\n  token: short", "line 3: http.token: .*16 characters"),
         ("sinks:\n  mqtt:\n    host: mqtt://broker", "line 3: .*its port as port"),
         ("sinks:\n  webhooks:\n    a: {url: 'http://x', head: 1}", "line 3: .* are: url, headers"),
-        (
-            "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)),
-            "keys",
-        ),
     ],
 )
 def test_an_error_names_the_key_the_line_and_what_is_allowed(read, text, message):

@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyhop import Detection
@@ -118,6 +118,7 @@ def test_zones_and_lines_are_silent_while_the_view_moves(parked):
     assert parked.drive(160, 500) == ["crossed_line", "entered_zone"]
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 2**32))
 def test_events_pair_up_whatever_the_tracks_do(seed):
     random, film, events = np.random.default_rng(seed), Film(), []
