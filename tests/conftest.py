@@ -28,6 +28,7 @@ settings.load_profile("keyhop")
 # Of the files that need a bundle, these start first, so that no worker is left alone with one at the end.
 SLOW = (
     "tests/backends/test_contract.py",
+    "tests/daemon/test_serve.py",
     "tests/presets/",
     "tests/cli/",
     "tests/training/",

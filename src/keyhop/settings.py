@@ -38,12 +38,12 @@ def read_settings(path: Path, model: type[Model], *, as_typed: bool = False, con
         if problem["type"] in ABOUT_KEYS:
             holder = problem["loc"] if problem["type"] == "model_type" else problem["loc"][:-1]
             message += f" The settings are: {', '.join(_model_at(model, holder).model_fields)}."
-        raise KeyhopError(message) from None
+        raise KeyhopError(message + _pasted(text)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         # An unquoted password that begins with * or ! is quoted back as an alias or a tag.
         cause = re.sub(r"(alias|tag|handle) ['\"].*", r"\1, so put the value in quotes", str(error.problem))
-        raise KeyhopError(f"{path}, line {line}: {cause}. Correct the YAML.") from None
+        raise KeyhopError(f"{path}, line {line}: {cause}. Correct the YAML.{_pasted(text)}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise KeyhopError(f"{path}: {first_line(error)}. Save it as YAML in UTF-8.") from error
 
@@ -58,6 +58,18 @@ def describe_problem(problem: Any) -> str:
     cause = wording.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").rstrip(".")
     place = ".".join(_printable(name) for name in problem["loc"] if name != "[key]")
     return f"{place or 'the top level'}: {cause}"
+
+
+def _pasted(text: bytes) -> str:
+    """What copying from a web page or a word processor leaves, and an editor does not show for a fault."""
+    for mark, name in (
+        ("\N{NO-BREAK SPACE}", "a no-break space"),
+        ("```", "a code fence"),
+        ("“", "a curly quote"),
+    ):
+        if (place := text.find(mark.encode())) >= 0:
+            return f" Line {len(text[: place + 1].splitlines())} has {name}."
+    return ""
 
 
 def _first(error: ValidationError) -> Any:

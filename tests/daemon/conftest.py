@@ -6,7 +6,8 @@ from footage import CAMERA, encode, pan
 
 @pytest.fixture(scope="session")
 def password():
-    return "s3cr3t:@/#?%41 'ü\\"
+    """mediamtx takes no colon in one, so the test of HTTP adds that."""
+    return "s3cr3t@/#?%41 'ü\\"
 
 
 @pytest.fixture(scope="session")

@@ -88,6 +88,18 @@ def test_a_late_answer_holds_no_frame_up_and_is_caught_up(camera, frames, as_a_f
     assert_same(after, as_a_file[key + 3 :])
 
 
+def test_a_key_frame_that_had_to_wait_for_another_camera_moves_into_a_lull(camera, frames, as_a_file):
+    key, next_key = [n for n, answer in enumerate(as_a_file) if answer.key][1:3]
+    camera.push(frames[:key])
+    camera.turns.ask("another", 0, 10)
+    camera.answering.clear()
+    camera.push([frames[key]], DUE)
+    camera.turns.end("another")
+    camera.answering.set()
+    keys = [answer.key for answer in camera.push(frames[key + 1 : next_key + 1])]
+    assert not keys[-1] and any(keys[-4:-1])
+
+
 def test_a_very_late_answer_is_caught_up_in_bounded_memory(camera, frames):
     camera.push(frames[:1])
     camera.answering.clear()
@@ -127,3 +139,15 @@ def test_nothing_is_carried_across_a_break_that_was_shed(camera, frames):
     camera.turns.ask("another", 0, 10)
     camera.push([replace(frames[2], continues=False)], STALE)
     assert camera.push(frames[3:5]) == [None, None], "no result, rather than an empty scene"
+
+
+def test_accurate_mode_gives_a_files_results_and_sheds_what_is_old(coarse_pipeline, frames):
+    def stream():
+        return make_stream(
+            coarse_pipeline.backend, coarse_pipeline.bundle, RunOptions("accurate", lookahead=False)
+        )
+
+    live, plain = live_stream(stream(), Access(Turns(), Status(max_gap=10), DEADLINE)), stream()
+    answers = [live.push(frame, time.monotonic(), newest=True) for frame in frames[:2]]
+    assert_same(answers, [next(plain.push(frame, plain.prepare(frame))) for frame in frames[:2]])
+    assert live.push(frames[2], time.monotonic() - DUE, newest=False) is None

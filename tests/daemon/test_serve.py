@@ -48,11 +48,13 @@ def test_each_kind_of_source_runs_and_a_bad_one_touches_no_other(
 ):
     pages = {"/live": ("multipart/x-mixed-replace;boundary=part", motion_jpeg)}
     locked = rtsp.publish("locked", clip)
-    with WebServer(pages) as web, socket.create_server(("127.0.0.1", 0)) as mute:
+    with WebServer(pages, login=f"me:{password}:") as web, socket.create_server(("127.0.0.1", 0)) as mute:
         cameras = {
             "rtsp": {"url": locked.replace("//", "//viewer:${SECRET}@"), "threshold": 0},
             "http": {
                 "url": web.url + "/live?key=${SECRET}",
+                "username": "me",
+                "password": "${SECRET}:",
                 "mode": "frame",
                 "classes": "cat",
                 "threshold": 0,

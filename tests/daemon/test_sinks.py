@@ -111,12 +111,12 @@ def test_events_wait_out_a_disk_that_cannot_be_written(store):
         other.execute(
             "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'disk full'); END"
         )
-        store.put("gate", [{"n": 1}], scene="[]")
+        store.put("gate", [{"n": 1}], scene="[1]")
         assert "disk full" in until(lambda: store.fault) and store.notes("scene") == {}
         other.execute("DROP TRIGGER full")
     assert store.flush(30) and (len(store.latest(9)), store.notes("scene"), store.fault) == (
         1,
-        {"gate": "[]"},
+        {"gate": "[1]"},
         None,
     )
 

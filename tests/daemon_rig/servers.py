@@ -119,7 +119,7 @@ class Broker(AbstractContextManager):
 class WebServer(AbstractContextManager):
     """Takes webhooks, and answers a GET from `pages`: a path's content type, and a maker of its pieces."""
 
-    def __init__(self, pages=None):
+    def __init__(self, pages=None, login=None):
         self.status, self.delay = 204, 0
         self.posts, self.gets = [], []
         outer = self
@@ -135,6 +135,13 @@ class WebServer(AbstractContextManager):
 
             def do_GET(self):
                 outer.gets.append(self.path)
+                if (
+                    login
+                    and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}"
+                ):
+                    self.send_response(401)
+                    self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+                    return self.end_headers()
                 kind, pieces = pages[self.path.partition("?")[0]]
                 self.send_response(200)
                 self.send_header("Content-Type", kind)

@@ -1,6 +1,5 @@
 """The modes against the clock. A live stream answers a frame at once, or sheds it by giving None."""
 
-import random
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -28,6 +27,8 @@ STALE = 2.5
 """...sheds it."""
 OVERDUE = 0.6
 """The share of its longest allowed gap after which a camera asks for the detector, whatever else holds."""
+MOST_EARLY = 2
+"""Frames by which a key frame may be brought forward."""
 MOST_STEPS = 32
 """Frames kept for a late answer to catch up through. Past this they are merged in pairs."""
 
@@ -57,6 +58,10 @@ class Access:
     @property
     def overdue(self) -> bool:
         return time.monotonic() - self._served_at > OVERDUE * self.status.max_gap
+
+    @property
+    def idle(self) -> bool:
+        return self._turns.idle
 
     def start(self, work: Callable[[], Outcome]) -> Future[Outcome] | None:
         """None if there is no room now. Asking again soon keeps the camera's place."""
@@ -156,7 +161,7 @@ class LiveFast:
         self._tracks = Tracks()
         self._key: _Key | None = None
         self._asked: _Asked | None = None
-        self._stretching = False
+        self._stretching = self._crowded = False
         self._glance = np.empty(0)
 
     def push(self, frame: Frame, arrived_at: float, *, newest: bool) -> Answer | None:
@@ -182,6 +187,9 @@ class LiveFast:
                 self._ask(frame, arrived_at, estimate.boxes)
             if not self._asked:
                 self._count_stretch()
+        elif self._crowded and self._access.idle and self._scheduler.is_due_within(MOST_EARLY):
+            # Cameras whose key frames meet would go on meeting, so one that had to wait moves into a lull.
+            self._ask(frame, arrived_at, estimate.boxes)
 
         if self._asked and self._asked.frame is frame and self._adopt_in_time(arrived_at) and self._key:
             return Answer(frame, True, self._key.objects)
@@ -212,9 +220,7 @@ class LiveFast:
         self._status.detector_ran(asked.arrived_at, late=asked.late)
         self._stretching = False
         self._scheduler.restart()
-        # Cameras whose key frames meet would go on meeting, unless some of them move.
-        if asked.late and self._access.queued and random.getrandbits(1):
-            self._scheduler.hurry()
+        self._crowded = asked.late and self._access.queued
         for step in asked.steps:
             if self._scheduler.is_due(objects, self._key.carrier.step(*step)):
                 self._count_stretch()

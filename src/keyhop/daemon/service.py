@@ -15,7 +15,7 @@ from keyhop.daemon.config import MOST_CAMERAS, CameraConfig, Config, read_config
 from keyhop.daemon.config_values import Origin
 from keyhop.daemon.model import Model
 from keyhop.daemon.sinks import Sinks
-from keyhop.daemon.store import Store
+from keyhop.daemon.store import EMPTY_SCENE, Store
 from keyhop.errors import KeyhopError
 from keyhop.files import fingerprint
 from keyhop.settings import first_problem
@@ -47,7 +47,7 @@ class Service:
 
     def start(self, model: Model) -> None:
         with self._lock:
-            config = read_config(self.path, model.bundle)
+            config = self._read(model)
             for name, stored in self.store.notes("camera").items():
                 try:
                     self._added[name] = _checked(json.loads(stored), model)
@@ -61,13 +61,7 @@ class Service:
         with self._lock:
             model = self._running_model()
             try:
-                config = read_config(self.path, model.bundle)
-                for section in FIXED_SECTIONS:
-                    if getattr(config, section) != getattr(self.config, section):
-                        raise KeyhopError(
-                            f"{self.path}: {section} has changed. Restart keyhop, or change it back."
-                        )
-                self._apply(config, model)
+                self._apply(self._read(model), model)
             except KeyhopError as error:
                 self.config_fault = str(error)
                 log.error("The old config stays. %s", error)
@@ -96,6 +90,7 @@ class Service:
             self.store.note("camera", name, None)
             self._added.pop(name, None)
             self._apply(self.config, model)
+            self.store.put(name, [], EMPTY_SCENE)
 
     def drain(self) -> None:
         """Answer what has come, and deliver what the sinks will take. The rest waits on disk."""
@@ -113,6 +108,13 @@ class Service:
         end = time.monotonic() + SINKS_DRAIN_SECONDS
         for delivery in deliveries:
             delivery.join(end - time.monotonic())
+
+    def _read(self, model: Model) -> Config:
+        config = read_config(self.path, model.bundle)
+        for section in FIXED_SECTIONS:
+            if getattr(config, section) != getattr(self.config, section):
+                raise KeyhopError(f"{self.path}: {section} has changed. Restart keyhop, or change it back.")
+        return config
 
     def _running_model(self) -> Model:
         if self.model is None or self.stopping:

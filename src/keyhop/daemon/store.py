@@ -28,6 +28,7 @@ SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS notes (kind TEXT, name TEXT, value, PRIMARY KEY (kind, name));
     PRAGMA user_version = {FORMAT_VERSION};
 """
+EMPTY_SCENE = "[]"
 NOTE = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?)"
 
 
@@ -154,6 +155,7 @@ class Store:
         with self._transaction() as database:
             database.executemany("INSERT INTO events (id, camera, body) VALUES (?, ?, ?)", events)
             database.executemany(NOTE, [("scene", *each) for each in scenes.items()])
+            database.execute("DELETE FROM notes WHERE kind = 'scene' AND value = ?", [EMPTY_SCENE])
             database.execute(
                 "DELETE FROM events WHERE number <= ?", [self.newest + len(events) - self._capacity]
             )

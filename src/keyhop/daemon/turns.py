@@ -34,6 +34,10 @@ class Turns:
         self._claims: dict[object, _Claim] = {}
         self._progress_at = clock()
 
+    @property
+    def idle(self) -> bool:
+        return not self._holders
+
     def ask(self, camera: object, served_at: float, max_gap: float) -> int | None:
         """How many turns are ahead of the one that is granted, or None. Either way it does not block."""
         with self._lock:

@@ -10,12 +10,14 @@ CELL = 24
 """Each cell of this many pixels gives one landmark, so that no object or caption can outvote the rest."""
 WINDOW = (11, 11)
 LEAST_LANDMARKS = 10
-LEAST_CORNER = 2e-4
-SHIFT = 0.015 * THUMBNAIL.width
+LEAST_CORNER = 1e-3
+"""Above what sensor noise gives."""
+FAINTEST = 4
+"""Grey levels of detail below which there is more of the encoder than of the scene."""
+SHIFT = 0.012 * THUMBNAIL.width
 """How far the picture must move. Less is a mast in the wind."""
 SETTLE_SECONDS = 3.0
 REFRESH_SECONDS = 30.0
-CORNERS = np.array([[x, y, 1] for x in (0, THUMBNAIL.width) for y in (0, THUMBNAIL.height)], float)
 
 
 class ViewWatch:
@@ -42,7 +44,8 @@ class ViewWatch:
         )
         matched = (tracked[:, 0] == 1) & (misfit[:, 0] < 0.55 * self._contrasts)
         before, after = self._landmarks[matched], found[matched]
-        still = np.linalg.norm(after - before, axis=1) < 1
+        distances = np.linalg.norm(after - before, axis=1)
+        still = distances < 1
         if still.sum() >= 0.7 * count:
             moved, worn = False, False
         elif matched.sum() < 0.15 * count:
@@ -53,7 +56,7 @@ class ViewWatch:
             if fit is None:
                 return self._refer_to(picture, now)
             agrees = agreeing[:, 0] == 1
-            shift = np.linalg.norm(CORNERS @ fit.T - CORNERS[:, :2], axis=1).max()
+            shift = np.percentile(distances[agrees], 70)
             # A bus that fills most of the picture still leaves some of the background where it was.
             moved = shift > SHIFT and agrees.sum() >= 0.3 * count and (still & ~agrees).sum() < 0.2 * count
             worn = agrees.sum() < 0.4 * count
@@ -72,9 +75,10 @@ def _detail(glance: np.ndarray) -> np.ndarray:
     """The picture without its lighting: grey about 128, with an even contrast."""
     grey = cv2.cvtColor(glance, cv2.COLOR_RGB2GRAY)
     smooth = cv2.resize(cv2.blur(grey, (3, 3)) if grey.shape[1] > THUMBNAIL.width else grey, THUMBNAIL)
-    fine, coarse = cv2.GaussianBlur(smooth, (3, 3), 0), cv2.blur(smooth, (15, 15))
-    gain = 16 / max(cv2.mean(cv2.absdiff(fine, coarse))[0], 2)
-    return cv2.addWeighted(fine, gain, coarse, -gain, 128)
+    detail = cv2.GaussianBlur(smooth, (3, 3), 0).astype(np.float32) - cv2.blur(smooth, (15, 15))
+    # Place by place, or a bright car would change how the whole road looks.
+    contrast = np.maximum(cv2.blur(np.abs(detail), (21, 21)), FAINTEST)
+    return cv2.convertScaleAbs(detail / contrast, alpha=16, beta=128)
 
 
 def _landmarks(picture: np.ndarray) -> np.ndarray:

@@ -85,10 +85,11 @@ class AdaptiveScheduler:
         self._age = 0
         self._doubt = 0.0
 
-    def hurry(self) -> None:
-        """Bring the next key frame forward by about one frame."""
-        self._age += 1
-        self._credit += KEY_SHARE
+    def is_due_within(self, frames: int) -> bool:
+        """If doubt goes on growing as it has."""
+        doubt = self._doubt * (1 + frames / max(self._age, 1))
+        credit = self._credit + frames * KEY_SHARE / self._thrift
+        return self._age + frames >= MAX_AGE or (doubt >= PATIENCE * self._thrift and credit >= 1)
 
     def _has_earned(self, share: float) -> bool:
         return self._doubt >= share * PATIENCE * self._thrift and self._credit >= share
