@@ -19,6 +19,7 @@ from keyhop.pipeline import find_bundle
 pytest_plugins = ["gpu_tools.fixtures"]
 
 ROOT = Path(__file__).parents[1]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For tests' own processes that import it before keyhop.
 # Kept between runs, because exporting takes minutes.
 os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 

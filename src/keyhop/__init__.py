@@ -5,6 +5,7 @@ for frame in keyhop.detect("clip.mp4"):
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from keyhop.errors import KeyhopError
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from keyhop.video.sources import Source, find_sources
 
 __all__ = ["Detection", "FrameResult", "KeyhopError", "Pipeline", "Source", "detect", "find_sources"]
+
+# ONNX Runtime reads this as it is imported. Its own switch comes too late to stop it reporting home.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Loaded on first use, so that `keyhop --help` does not wait for FFmpeg and NumPy.
 _HOMES = {

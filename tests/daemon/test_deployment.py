@@ -24,7 +24,7 @@ def read_with_secrets(text, folder, monkeypatch):
 
 
 def test_the_example_is_valid_as_it_is_and_with_its_options_switched_on(tmp_path, monkeypatch):
-    assert "gate" in run_keyhop("serve", RUNTIME / "keyhop.yaml", "--check").stdout
+    assert "Cameras: 1" in run_keyhop("serve", RUNTIME / "keyhop.yaml", "--check").stdout
     text = re.sub(r"(?m)^( *)#(?=\w|  )", r"\1", (RUNTIME / "keyhop.yaml").read_text())
     config = read_with_secrets(text, tmp_path, monkeypatch)
     assert config.sinks.mqtt and config.sinks.webhooks and config.http.token and config.model.bundle

@@ -28,5 +28,5 @@ def run(parsed: argparse.Namespace) -> int:
     config = read_config(parsed.config)
     if config.model.bundle:
         read_config(parsed.config, Bundle.open(config.model.bundle))
-    print(f"{parsed.config} is valid. Its cameras: {', '.join(config.cameras) or 'none'}.")
+    print(f"{parsed.config} is valid. Cameras: {len(config.cameras)}")
     return 0
