@@ -96,6 +96,16 @@ def test_a_parked_object_does_not_alert_after_a_restart_and_is_seen_to_leave(par
     assert film.events[0]["object"]["id"] in identity
 
 
+def test_a_small_marginal_object_whose_box_wanders_alerts_once():
+    random, film, events = np.random.default_rng(0), Film(), []
+    for track in range(1, 40):
+        left, top, right, bottom = np.array([800, 300, 812, 320]) + random.uniform(-3, 3, 4)
+        seen = Detection((left, top, right, bottom), random.uniform(0.5, 0.8), "car", track, 0)
+        drifted = Detection((left + 30, top, right + 30, bottom), 0.3, "car", track, 0)
+        events += film.hold(1, seen) + film.hold(0.5, drifted) + film.hold(random.choice([0, 8]))
+    assert events.count("appeared") == 1
+
+
 def test_an_outage_makes_nothing_leave(parked):
     parked.frame += 36_000
     assert parked.hold(1) + parked.hold(5, car(550, track=2)) == []

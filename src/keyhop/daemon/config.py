@@ -133,6 +133,8 @@ class ModelConfig(Section, frozen=True):
     bundle: LocalPath | None = None
     size: str | None = None
     weights: Annotated[list[LocalPath], Listed] | None = None
+    settings: LocalPath | None = None
+    labels: LocalPath | None = None
     backend: BackendName = "auto"
     precision: Precision | None = None
     batch: int = Field(default=DEFAULT_BATCH, ge=1, le=MOST_BATCH)

@@ -28,6 +28,11 @@ class Places:
         self.zones = {name: np.array(points, np.float32) for name, points in zones.items()}
         self._lines = lines
 
+    def begin(self, standing: Standing, box: Sequence[float]) -> None:
+        """Note where an object starts from, unless that is known, so that its first step can cross a line."""
+        if not standing.clear_of:
+            list(self.move(Standing([], standing.clear_of), box))
+
     def move(self, standing: Standing, box: Sequence[float]) -> Iterator[Happening]:
         """An object stands at the middle of its box's bottom edge."""
         # Inset, so that a box that the picture cuts off is inside a zone that is drawn nearly to the edge.

@@ -4,16 +4,15 @@ A track is too fragile to alert on: it ends at every cut, long occlusion and res
 keeps things of its own, which outlive tracks, and finds a parked one again by its place.
 """
 
-import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from keyhop.boxes import best_pairs, iou
 from keyhop.daemon.places import Happening, Places, Standing
+from keyhop.daemon.things import PARKED_SECONDS, Box, Thing, new_id, padded, share_within
 from keyhop.results import Detection
 from keyhop.video.geometry import Size
 
@@ -22,48 +21,17 @@ KEEP_SHARE = 0.5
 SURE_SCORE = 0.9
 """One detector run announces a thing that scores this much. Any other needs a second."""
 SAME_PLACE = 0.6
-PARKED_SECONDS = 5.0
 LEAST_ABSENCE, MOST_ABSENCE = 3.0, 300.0
 """A thing can be hidden for as long as it has stood still, within these."""
 REMEMBERED_SECONDS = 24 * 3600.0
-VACATED_SECONDS = 30.0
+VACATED_SECONDS = 60.0
 LONGEST_STEP = 2.0
 """Time counts only while the camera sees, so an outage makes nothing leave."""
 MOST_THINGS = 500
+MOST_REMEMBERED = 100
+PADDING = np.array(padded((0, 0, 0, 0)))
 
-Box = tuple[float, float, float, float]
 Event = dict[str, Any]
-
-
-def _new_id() -> str:
-    return uuid.uuid4().hex[:12]
-
-
-@dataclass(eq=False)
-class Thing:
-    label: str
-    score: float
-    box: Box
-    """Unit coordinates, as last seen."""
-    home: Box
-    """Where it last came to rest."""
-    id: str = field(default_factory=_new_id)
-    stage: Literal["new", "announced", "remembered"] = "new"
-    """A remembered thing is back without a word if it is seen in its place, and new once it moves."""
-    track: int | None = None
-    runs_seen: int = 0
-    runs_missed: int = 0
-    runs_astray: int = 0
-    still_seconds: float = 0.0
-    unseen_seconds: float = 0.0
-    has_moved: bool = False
-    standing: Standing = field(default_factory=Standing)
-
-    @property
-    def parked(self) -> bool:
-        return self.stage == "remembered" or (
-            self.stage == "announced" and self.still_seconds >= PARKED_SECONDS
-        )
 
 
 _STORED = TypeAdapter(list[Thing])
@@ -80,7 +48,9 @@ class Scene:
             thing.standing = Standing([name for name in thing.standing.zones if name in places.zones])
 
     def stored(self) -> str:
-        return _STORED.dump_json([thing for thing in self._things if thing.stage != "new"]).decode()
+        return _STORED.dump_json(
+            [thing for thing in self._things if thing.stage != "new"], exclude_defaults=True
+        ).decode()
 
     @property
     def is_busy(self) -> bool:
@@ -102,6 +72,7 @@ class Scene:
         step = 0.0 if self._time is None else min(time - self._time, LONGEST_STEP)
         self._time = time
         boxes = np.array([each.box for each in detections]).reshape(-1, 4) / size.box_scale
+        boxes = boxes.round(6)  # Shorter to store.
         pairs = self._pair(detections, boxes, view_moving)
         if key:
             self._add_new(detections, boxes, pairs)
@@ -115,28 +86,39 @@ class Scene:
             for kind, details in happenings:
                 if not (view_moving and details):
                     events.append({"type": kind, **details, "object": _described(thing, size)})
+        if key:
+            self._forget()
         return events
+
+    def _forget(self) -> None:
+        remembered = [thing for thing in self._things if thing.stage == "remembered"]
+        for place, thing in enumerate(sorted(remembered, key=lambda thing: thing.unseen_seconds)):
+            if place >= MOST_REMEMBERED or thing.unseen_seconds > REMEMBERED_SECONDS:
+                self._things.remove(thing)
 
     def _pair(self, detections: Sequence[Detection], boxes: np.ndarray, view_moving: bool) -> dict[int, int]:
         """From things' indices to detections'."""
         things = self._things
         if not (things and detections):
             return {}
-        parked = np.array([[thing.parked and not view_moving] for thing in things])
+        resting = np.array([[thing.resting and not view_moving] for thing in things])
         remembered = np.array([[thing.stage == "remembered"] for thing in things])
-        places = np.where(parked, [thing.home for thing in things], [thing.box for thing in things])
-        overlap = iou(places[:, None], boxes)
+        places = np.array([[thing.box, thing.home] for thing in things]) + PADDING
+        by_box, by_home = iou(places[:, :, None], boxes + PADDING).swapaxes(0, 1)
         same_label = np.array([[thing.label] for thing in things]) == [each.label for each in detections]
         same_track = np.array([[thing.track or -1] for thing in things]) == [
             each.track for each in detections
         ]
-        near = overlap >= np.where(remembered, 0.7, np.where(same_label, 0.3, SAME_PLACE))
-        at_home = parked & ~remembered & (overlap >= 0.5)
+        overlap = np.where(resting, by_home, np.maximum(by_box, by_home))
+        near = overlap >= np.where(same_label, np.where(remembered, 0.5, 0.3), SAME_PLACE)
+        at_home = resting & ~remembered & (overlap >= 0.5)
         affinity = same_track + near * overlap * np.where(at_home, 3, 1)
-        # What is only passing over a parked thing's place is not that thing.
-        under_way = np.array([[thing.stage == "announced"] for thing in things]) & ~parked
-        affinity *= ~(parked & (same_track & under_way).any(0))
-        rows, columns = best_pairs(affinity * [1 + each.score for each in detections], least=0.1)
+        # What is only passing over a resting thing's place is not that thing.
+        under_way = (
+            np.array([[thing.stage == "announced" and thing.has_moved] for thing in things]) & ~resting
+        )
+        affinity *= ~(resting & (same_track & under_way).any(0))
+        rows, columns = best_pairs(affinity * [0.5 + each.score for each in detections], least=0.1)
         return dict(zip(rows.tolist(), columns.tolist(), strict=True))
 
     def _add_new(self, detections: Sequence[Detection], boxes: np.ndarray, pairs: dict[int, int]) -> None:
@@ -145,13 +127,13 @@ class Scene:
             if index in taken or found.score < self._threshold:
                 continue
             box = tuple(boxes[index].tolist())
-            is_double = (iou(boxes[index], boxes[taken]) > SAME_PLACE).any()
+            is_double = (iou(boxes[index] + PADDING, boxes[taken] + PADDING) > SAME_PLACE).any()
             # Whatever passes in front of a parked thing can split it into pieces.
             is_piece = any(
                 thing.stage == "announced"
                 and thing.parked
                 and thing.label == found.label
-                and _share_within(box, thing.home) > 0.85
+                and share_within(box, thing.home) > 0.85
                 for thing in self._things
             )
             if not (is_double or is_piece) and len(self._things) < MOST_THINGS:
@@ -164,57 +146,37 @@ class Scene:
     ) -> Iterator[Happening]:
         thing.box, thing.score, thing.track = box, found.score, found.track
         thing.unseen_seconds, thing.runs_missed = 0.0, 0
-        thing.runs_seen += key and found.score >= self._threshold
+        confident = found.score >= self._threshold
+        thing.runs_seen += key and confident
+        thing.seconds_since_move += step
+        self._places.begin(thing.standing, thing.home)
         if view_moving:
-            thing.home = box
-        elif thing.parked and not self._has_set_off(thing, key):
-            thing.still_seconds += step
+            thing.home, thing.standing.clear_of = box, {}
+        elif thing.has_left_home(key=key, confident=confident):
+            self._vacate(thing)
+        elif thing.parked:
             return
-        else:
-            self._settle(thing, step)
-        if thing.stage == "new":
-            if thing.runs_seen < (1 if found.score >= SURE_SCORE else 2):
-                if not thing.standing.clear_of or view_moving:
-                    # Only where it began is noted, so that a crossing is sent once the thing is announced.
-                    list(self._places.move(Standing([], thing.standing.clear_of), box))
-                return
+        if thing.stage == "new" and thing.runs_seen >= (1 if found.score >= SURE_SCORE else 2):
             thing.stage, thing.label = "announced", found.label
             yield "appeared", {}
         if thing.stage == "announced":
             yield from self._places.move(thing.standing, box)
 
-    def _has_set_off(self, thing: Thing, key: bool) -> bool:
-        """A box that only shrinks is partly hidden, and one that strays once may have joined a passer's."""
-        within = _share_within(thing.box, thing.home)
-        if key:
-            thing.runs_astray = thing.runs_astray + 1 if within < 0.7 else 0
-        if within > 0.3 and thing.runs_astray < 2:
-            return False
+    def _vacate(self, thing: Thing) -> None:
         if thing.stage == "remembered":
-            thing.stage, thing.id = "new", _new_id()
-        else:
-            # If its track was only taken over by a passer, the thing will be seen here again.
+            thing.stage, thing.id, thing.runs_seen = "new", new_id(), 1
+        elif thing.stage == "announced" and thing.resting and len(self._things) < MOST_THINGS:
+            # If a passer has only taken over its track, the thing will soon be seen here again.
             vacated = Thing(thing.label, thing.score, thing.home, thing.home, stage="remembered")
             vacated.unseen_seconds = REMEMBERED_SECONDS - VACATED_SECONDS
             self._things.append(vacated)
-        thing.home, thing.still_seconds, thing.runs_astray, thing.has_moved = thing.box, 0.0, 0, True
-        return True
-
-    def _settle(self, thing: Thing, step: float) -> None:
-        if min(_share_within(thing.box, thing.home), _share_within(thing.home, thing.box)) < 0.75:
-            thing.home, thing.still_seconds, thing.has_moved = thing.box, 0.0, True
-            return
-        thing.still_seconds += step
-        if thing.parked:
-            thing.home = thing.box
+        thing.move_home()
 
     def _miss(self, thing: Thing, step: float, key: bool) -> Iterator[Happening]:
         thing.unseen_seconds += step
+        thing.seconds_since_move += step
         thing.runs_missed += key
         if thing.stage == "remembered":
-            crowded = len(self._things) > MOST_THINGS // 2 and thing.runs_missed > 0
-            if thing.unseen_seconds > REMEMBERED_SECONDS or crowded:
-                self._things.remove(thing)
             return
         patience = min(max(thing.still_seconds, LEAST_ABSENCE), MOST_ABSENCE)
         if thing.unseen_seconds < patience or thing.runs_missed < 2:
@@ -222,16 +184,10 @@ class Scene:
         if thing.stage == "announced":
             yield from (("left_zone", {"zone": name}) for name in thing.standing.zones)
             yield "left", {}
-        if thing.stage == "announced" and (thing.parked or not thing.has_moved):
+        if thing.stage == "announced" and (thing.resting or not thing.has_moved):
             thing.stage, thing.standing, thing.track = "remembered", Standing(), None
         else:
             self._things.remove(thing)
-
-
-def _share_within(box: Box, other: Box) -> float:
-    width = min(box[2], other[2]) - max(box[0], other[0])
-    height = min(box[3], other[3]) - max(box[1], other[1])
-    return max(width, 0) * max(height, 0) / ((box[2] - box[0]) * (box[3] - box[1]))
 
 
 def _described(thing: Thing, size: Size) -> dict[str, Any]:
