@@ -20,14 +20,7 @@ def nvinfer_groups(text: str, path: Path) -> Groups | None:
     """None if this is not such a config."""
     if re.search(r"^property *:", text, re.MULTILINE):
         groups = parse_as_text(text, path)
-        return {
-            name: {
-                key: ";".join(map(str, each)) if isinstance(each, list) else each
-                for key, each in keys.items()
-            }
-            for name, keys in groups.items()
-            if isinstance(keys, dict)
-        } | ({} if isinstance(groups["property"], dict) else {"property": {}})
+        return {name: _flat_group(groups, name, path) for name in ("property", "class-attrs-all")}
     if not re.search(r"^[ \t]*\[property\]", text, re.MULTILINE):
         return None
     # As in GLib, which nvinfer reads it with, the last of two equal keys wins, and indents mean nothing.
@@ -42,18 +35,25 @@ def nvinfer_groups(text: str, path: Path) -> Groups | None:
     return {name: dict(parser[name]) for name in parser.sections()}
 
 
+def _flat_group(groups: Any, name: str, path: Path) -> dict[str, str]:
+    keys = groups.get(name) or {} if isinstance(groups, dict) else None
+    if not isinstance(keys, dict) or not all(isinstance(each, str) for each in keys.values()):
+        raise KeyhopError(f"{path}: {name} holds more than keys with plain values. Write lists as 1;2;3.")
+    return keys
+
+
 def nvinfer_settings(groups: Groups, path: Path) -> tuple[dict[str, Any], Output | None]:
     """Where a key is left out, nvinfer's default holds."""
     keys = groups["property"]
 
     def choice(key: str, meanings: dict[str, Any], default: str = "0") -> Any:
-        if (value := str(keys.get(key, default))) not in meanings:
+        if (value := keys.get(key, default)) not in meanings:
             raise KeyhopError(f"{path}: keyhop cannot follow {key}={value}. Give {' or '.join(meanings)}.")
         return meanings[value]
 
     def numbers(key: str, default: str) -> list[float]:
         try:
-            return [float(each) for each in str(keys.get(key, default)).strip("; ").split(";")]
+            return [float(each) for each in keys.get(key, default).strip("; ").split(";")]
         except ValueError as error:
             raise KeyhopError(f"{path}: {key} is {keys[key]!r}. Give numbers, parted by ;") from error
 

@@ -33,7 +33,7 @@ def _each_channel(value: Any) -> Any:
 
 
 def _overlap(value: Any) -> Any:
-    if str(value).lower() in ("off", "false", "no", "none"):
+    if value is False or (isinstance(value, str) and value.lower() in ("off", "false", "no", "none")):
         return "off"
     try:
         if not isinstance(value, bool) and 0 < float(value) < 1:
@@ -71,7 +71,7 @@ class DetectorSettings(BaseModel, extra="forbid", frozen=True, coerce_numbers_to
 
     def over(self, other: "DetectorSettings") -> "DetectorSettings":
         """These, and the other's where these say nothing."""
-        return other.model_copy(update=self.model_dump(exclude_none=True))
+        return other.model_copy(update={name: value for name, value in self if value is not None})
 
 
 class Stated(BaseModel):
