@@ -200,7 +200,7 @@ def test_an_nvinfer_config_that_cannot_be_followed_is_refused(toy, tmp_path, old
 def test_a_settings_file_keeps_its_labels_as_text(toy, tmp_path):
     toy("yolov8")
     (file := tmp_path / "toy.yaml").write_text(
-        "model: toy.onnx\nlabels: [no, 007, 1.50]\ncolor: rgb\nscale: 1/255\nresize: stretch\nnms: off\n"
+        "model: toy.onnx\nlabels: [no, 007, 1.50]\ncolor: RGB\nscale: 1/255\nresize: stretch\nnms: off\n"
     )
     detector = adapted(file)
     assert detector.labels == ["no", "007", "1.50"] and detector.reading.nms is None

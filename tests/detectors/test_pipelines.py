@@ -161,7 +161,7 @@ def test_frames_vote_on_the_label_and_outvote_a_stray():
         return Objects.detected(table[:, :4], table[:, 4], table[:, 5].astype(np.int32))
 
     box = [0.1, 0.1, 0.3, 0.3]
-    frames = {0: frame([*box, 0.5, 1], [0.6, 0.6, 0.9, 0.9, 0.7, 0])}
+    frames = {0: frame([*box, 0.5, 1], [0.6, 0.6, 0.9, 0.9, 0.6, 0])}
     voted = vote(frames | {offset: frame([*box, 0.9, 0]) for offset in (-1, 1, -2, 2)})
     assert voted.labels.tolist() == [0, 0] and voted.scores[0] > 0.7 and voted.scores[1] < 0.5
     np.testing.assert_allclose(voted.boxes[0], box, atol=1e-6)

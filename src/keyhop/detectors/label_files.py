@@ -43,6 +43,8 @@ def given_labels(labels: object) -> list[str]:
 
 def read_labels(path: Path) -> list[str]:
     text, suffix = read_small_text(path), path.suffix.lower()
+    if not text.strip():
+        raise KeyhopError(f"{path} holds no labels. Write one name a line.")
     if suffix not in (".json", ".yaml", ".yml"):
         lines = [line.strip() for line in text.rstrip().split("\n")]
         if len(lines) == 1 and ";" in lines[0]:  # DeepStream's other form.

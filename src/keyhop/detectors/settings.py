@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
 from keyhop.detectors.label_files import given_labels, parse_as_text, read_small_text
 from keyhop.detectors.nvinfer import nvinfer_groups, nvinfer_settings
@@ -68,6 +68,11 @@ class DetectorSettings(BaseModel, extra="forbid", frozen=True, coerce_numbers_to
     units: Units | None = None
     scores: Scores | None = None
     nms: Annotated[float | Literal["off"], BeforeValidator(_overlap)] | None = None
+
+    @field_validator("resize", "color", "output", "box", "units", "scores", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
 
     def over(self, other: "DetectorSettings") -> "DetectorSettings":
         """These, and the other's where these say nothing."""

@@ -17,12 +17,12 @@ from keyhop.runtime.strides import Sampling
 from keyhop.runtime.supports import Support
 
 VOTING = Sampling(reach=3, gap=3, thresholds=(), strides=(1,))
-SAME_OBJECT = 0.4
+SAME_OBJECT = 0.3
 OTHER_LABEL = 0.7
 """What an overlap is worth between boxes whose labels differ."""
 FADING = 0.5
 """How much less a frame's box counts for each step that it was carried."""
-SCORE_POWER = 2
+SCORE_POWER = 3
 """Scores are averaged as this power, so that frames that see an object outweigh those that miss it."""
 
 
