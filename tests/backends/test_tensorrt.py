@@ -195,3 +195,12 @@ def test_engines_built_with_the_first_plugins_still_load(simulated_gpu, small_bu
     label = Label.of(bundle, "fp16", this_machine().model_copy(update={"plugins": FIRST_PLUGINS}))
     save_engines(bundle, label, engines := dict.fromkeys(bundle.manifest.graphs, b"engine"))
     assert load_engines(bundle, find_engines(bundle, this_machine(), None)) == engines
+
+
+def test_the_engines_say_how_large_a_batch_they_take(bundle):
+    backend = open_backend(bundle, "tensorrt")
+    width, height = bundle.sizes[0]
+    most = backend.most_batch("detector")
+    assert most > 1 and backend.run("detector", image=np.zeros((most, height, width, 3), np.uint8))
+    with pytest.raises(keyhop.KeyhopError, match="larger batch"):
+        backend.run("detector", image=np.zeros((most + 1, height, width, 3), np.uint8))
