@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from keyhop.cli import latency
-from keyhop.cli.model_arguments import add_model_arguments
+from keyhop.cli.model_arguments import add_model_arguments, detector_settings
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import refuse_overwriting, replacing, require_writable
 from keyhop.options import Mode, Part
@@ -49,6 +50,7 @@ def run(parsed: argparse.Namespace) -> int:
 
 def _compare_modes(parsed: argparse.Namespace) -> int:
     require_extra("bench", "keyhop bench", "matplotlib")
+    from keyhop import layout
     from keyhop.evaluation import variants
     from keyhop.evaluation.bench import Bench
     from keyhop.evaluation.presentation import markdown_table, save_plot
@@ -67,15 +69,18 @@ def _compare_modes(parsed: argparse.Namespace) -> int:
         require_writable(parsed.keep / ".probe")
 
     choice = (parsed.bundle, parsed.model, parsed.size, parsed.weights)
-    bundle = find_bundle(*choice)
-    mode, is_preset = bundle.choose_mode(parsed.mode), bundle.manifest.architecture != "detr"
+    find = partial(find_bundle, *choice, settings=detector_settings(parsed))
+    bundle = find()
+    mode, is_preset = bundle.choose_mode(parsed.mode), layout.is_preset(bundle.manifest.architecture)
+    if mode == "accurate" and parsed.ablation and bundle.manifest.reading:
+        raise KeyhopError("This detector's accurate mode has the object level alone. Leave out --ablation.")
     if (parsed.curves and mode != "fast") or (is_preset and (parsed.curves or parsed.ablation)):
         raise KeyhopError("--curves is for fast mode, and neither it nor --ablation is for a preset.")
     if mode == "fast" and parsed.ablation and parsed.bundle:
         raise KeyhopError("An ablation exports bundles of its own. Give --model or --weights, not --bundle.")
     # All are built first, so that a failure to build wastes no timing.
     parts = get_args(Part) if mode == "fast" and parsed.ablation else ()
-    bundles = {None: bundle.folder} | {part: find_bundle(*choice, part).folder for part in parts}
+    bundles = {None: bundle.folder} | {part: find(part).folder for part in parts}
     together = variants.accurate_ablations() if mode == "accurate" and parsed.ablation else []
     bench = Bench(parsed.videos, bundles, parsed.backend, parsed.precision, together, parsed.keep)
     if mode == "accurate":
