@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from keyhop.errors import KeyhopError, first_line
 
 MOST_BYTES = 1 << 20
+HIDDEN_KEY = "(a key that is not shown)"
 ABOUT_KEYS = {"extra_forbidden", "missing", "model_type"}
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -56,7 +57,12 @@ def describe_problem(problem: Any) -> str:
     """Of one of pydantic's errors, without the value, which may be a secret."""
     wording = {"extra_forbidden": "there is no such setting", "model_type": "this should hold settings"}
     cause = wording.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").rstrip(".")
-    place = ".".join(_printable(name) for name in problem["loc"] if name != "[key]")
+    names = [_printable(name) for name in problem["loc"] if name != "[key]"]
+    if problem["type"] == "extra_forbidden" and problem["input"] is None:
+        names[-1] = HIDDEN_KEY  # It may be what follows a comma in a password.
+    elif problem["type"] == "extra_forbidden" or "[key]" in problem["loc"]:
+        names[-1] = re.sub(r"(?s) .*", " ...", names[-1])
+    place = ".".join(names)
     return f"{place or 'the top level'}: {cause}"
 
 
@@ -80,7 +86,7 @@ def _first(error: ValidationError) -> Any:
 def _printable(key: int | str) -> str:
     """A slip of the syntax can make a URL, or `password:secret`, into a key."""
     text = str(key)
-    return "(a key that is not shown)" if "@" in text else re.sub(r"(?s)(?<=[:=]).+", "...", text)
+    return HIDDEN_KEY if "@" in text else re.sub(r"(?s)(?<=[:=]).+", "...", text)
 
 
 def _model_at(model: type[BaseModel], place: Place) -> type[BaseModel]:
@@ -136,4 +142,9 @@ class _SingleKeyLoader(yaml.SafeLoader):
 class _TextLoader(_SingleKeyLoader):
     yaml_implicit_resolvers: ClassVar[dict] = {  # type: ignore[misc]
         first: yaml.SafeLoader.yaml_implicit_resolvers[first] for first in ("<", "")
+    }
+    yaml_constructors: ClassVar[dict] = {
+        tag: construct
+        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.endswith(("str", "seq", "map", "null"))
     }

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 
 import cv2
 import httpx
@@ -94,6 +95,11 @@ def test_an_added_camera_reads_neither_files_nor_the_environment(daemon, clip):
 def test_another_site_is_refused(daemon, headers):
     assert daemon.http.post("/api/reload", headers=headers).status_code == 403
     assert daemon.http.get(f"/api/snapshots/{PATH}", headers=headers).status_code == 403
+
+
+def test_a_silent_connection_is_closed(daemon):
+    with socket.create_connection(("127.0.0.1", daemon.config["http"]["port"]), timeout=60) as silent:
+        assert silent.recv(1) == b""
 
 
 def test_openapi_describes_the_routes(daemon):

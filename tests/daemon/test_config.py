@@ -42,9 +42,13 @@ def test_the_smallest_config_is_safe(read):
         (GATE + "    password: ${KEYHOP_TEST_UNSET}", "line 4: .*environment has no KEYHOP_TEST_UNSET"),
         (GATE + "    password: #1", "line 4: .*password: it is empty.* quotes"),
         ("cameras:\n  gate:\n    url: ftp://camera", "line 3: .*rtsp://, rtsps://, http://, https://"),
-        ("cameras:\n  gate:\n    url: missing.mp4", "line 3: .*no such file"),
+        ("cameras:\n  gate:\n    url: 10.0.0.1/live.sdp", "line 3: .*no such file"),
         ("cameras:\n  ..:\n    url: rtsp://camera", "line 2: .*only dots"),
         (f"cameras:\n  {'a' * 65}:\n    url: rtsp://camera", "line 2: .*at most 64"),
+        (GATE + "    zones:\n      yard: [[0, 0], [0.5, 0.5], [1, 1]]", "line 5: .*not in a row"),
+        (GATE + "    loop: !!bool x", "line 4: .*tag"),
+        ("sinks:\n  mqtt: {host: a, prefix: a/#}", "line 2: .*prefix: give a topic"),
+        ("sinks:\n  mqtt: {host: a, ca_file: ~nobody-at-all/a}", "line 2: .*ca_file: there is no such file"),
         ("http:\n  host: 0.0.0.0", "line 1: http: .*needs a token"),
         ("http:\n  host: 0.0.0.0\n  token: short", "line 3: http.token: .*16 characters"),
         ("sinks:\n  mqtt:\n    host: mqtt://broker", "line 3: .*its port as port"),
@@ -69,6 +73,10 @@ def test_classes_and_modes_are_checked_against_the_model(read, small_bundle):
         GATE + "    password: !hunter2",
         GATE + "    password: !x!hunter2",
         GATE + "    password: [hunter2]",
+        GATE + "    password hunter2: x",
+        GATE + "    password: !!int hunter2",
+        "cameras: {gate: {url: 'rtsp://camera', password: a,hunter2}}",
+        "sinks: {webhooks: {a: {url: 'http://a', headers: {Authorization Bearer hunter2: x}}}}",
         GATE + "    password:hunter2: x",
         GATE + "    password: 'hunter2",
         "cameras: {gate: {url: rtsp://me:a,hunter2@camera}}",
@@ -83,6 +91,12 @@ def test_no_mistake_shows_a_password(read, text):
     with pytest.raises(KeyhopError) as raised:
         read(text)
     assert "hunter2" not in str(raised.value) and raised.value.__suppress_context__
+
+
+def test_a_missing_video_fails_a_check_but_stops_no_other_camera(read, tmp_path):
+    assert list(read(GATE + "  file:\n    url: missing.mp4").cameras) == ["gate", "file"]
+    with pytest.raises(KeyhopError, match=r"line 5: .*no such file"):
+        read_config(tmp_path / "keyhop.yaml", needs_files=True)
 
 
 def test_text_stays_as_it_was_typed(read):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyhop.daemon.feed import MOST_BYTES, Arrival, Backlog
+from keyhop.daemon.backlog import MOST_BYTES, Arrival, Backlog
 from keyhop.daemon.turns import Turns
 
 

@@ -106,6 +106,13 @@ def test_a_small_marginal_object_whose_box_wanders_alerts_once():
     assert events.count("appeared") == 1
 
 
+def test_one_caller_does_not_silence_the_next_in_the_same_place():
+    film, visit = Film(), ["appeared", "entered_zone", "left_zone", "left"]
+    assert film.hold(0.1, car(550, label="dog")) + film.hold(10) == visit
+    assert film.hold(10, car(550, 2, label="person")) + film.hold(120) == visit
+    assert film.hold(10, car(550, 3, label="person")) + film.hold(20) == visit
+
+
 def test_an_outage_makes_nothing_leave(parked):
     parked.frame += 36_000
     assert parked.hold(1) + parked.hold(5, car(550, track=2)) == []

@@ -162,13 +162,15 @@ def test_events_survive_a_kill_and_parked_cars_do_not_alert_again(tmp_path, coar
 
 
 def test_a_reload_disturbs_no_other_camera_and_a_bad_one_changes_nothing(tmp_path, small_bundle, clip):
-    camera = {"url": str(clip), "loop": True}
-    with Daemon(tmp_path, small_bundle.folder, {"kept": camera, "gone": camera}) as daemon:
+    camera, absent = {"url": str(clip), "loop": True}, {"url": "absent.mp4", "max_gap": 0.1}
+    with Daemon(tmp_path, small_bundle.folder, {"kept": camera, "gone": camera, "new": absent}) as daemon:
         daemon.wait_for_results("kept")
+        until(lambda: daemon.events("new", "degraded"))
         daemon.config["cameras"] = {"kept": camera, "new": camera | {"mode": "frame"}}
         daemon.save()
         until(lambda: list(daemon.health()["cameras"]) == ["kept", "new"])
         assert daemon.metric("keyhop_camera_frames_total", camera="gone") is None
+        until(lambda: daemon.events("new", "recovered"))
 
         daemon.config["cameras"] = {"new": camera | {"classes": ["cow"]}}
         daemon.save()

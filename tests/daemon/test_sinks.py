@@ -62,6 +62,25 @@ def test_mqtt_loses_nothing_to_a_restart_of_the_broker(store, start, tmp_path, p
         until(lambda: broker.messages[-1] == ("keyhop/status", "offline"))
 
 
+def test_an_event_that_the_broker_forbids_is_not_delivered(store, start, tmp_path, program):
+    program("mosquitto")
+    with Broker(tmp_path, rules="topic readwrite keyhop/status\n") as broker:
+        delivery = start(mqtt={"host": "127.0.0.1", "port": broker.port}).deliveries["mqtt"]
+        put(store, [0])
+        assert "Not authorized" in until(lambda: delivery.fault) and delivery.waiting == 1
+
+
+def test_a_change_that_fails_leaves_the_old_sinks_running(store, start):
+    with WebServer() as server, closing(sqlite3.connect(store.path)) as other:
+        start(webhooks={"a": {"url": server.url}})
+        other.execute("CREATE TRIGGER full BEFORE INSERT ON notes BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+        with pytest.raises(KeyhopError, match="disk full"):
+            start(webhooks={"a": {"url": server.url, "timeout": 3}})
+        other.execute("DROP TRIGGER full")
+        put(store, [0])
+        assert numbers(until(server.events)) == [0]
+
+
 def test_a_failing_webhook_holds_up_no_other_and_then_gets_everything(store, start):
     with WebServer() as failing, WebServer() as working:
         failing.status = 500

@@ -70,7 +70,7 @@ class RtspServer(AbstractContextManager):
 class Broker(AbstractContextManager):
     """Mosquitto, with a subscriber whose session it keeps across a restart."""
 
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, rules=None):
         self.port = free_port()
         self.messages = []
         self._config = folder / "mosquitto.conf"
@@ -86,6 +86,9 @@ class Broker(AbstractContextManager):
             subprocess.run(["mosquitto_passwd", "-U", folder / "passwords"], check=True, **QUIET)
             settings.append(f"password_file {folder}/passwords")
             self._client.username_pw_set("keyhop", password)
+        if rules:
+            (folder / "rules").write_text(rules)
+            settings.append(f"acl_file {folder}/rules")
         self._config.write_text("\n".join(settings) + "\n")
         self.start()
         subscribed = threading.Event()
@@ -117,7 +120,7 @@ class Broker(AbstractContextManager):
 
 
 class WebServer(AbstractContextManager):
-    """Takes webhooks, and answers a GET from `pages`: a path's content type, and a maker of its pieces."""
+    """Takes webhooks, and answers a GET from `pages`: a path's content type, and its bytes or their maker."""
 
     def __init__(self, pages=None, login=None):
         self.status, self.delay = 204, 0
@@ -145,9 +148,11 @@ class WebServer(AbstractContextManager):
                 kind, pieces = pages[self.path.partition("?")[0]]
                 self.send_response(200)
                 self.send_header("Content-Type", kind)
+                if isinstance(pieces, bytes):
+                    self.send_header("Content-Length", len(pieces))
                 self.end_headers()
                 with suppress(OSError):
-                    for piece in pieces():
+                    for piece in [pieces] if isinstance(pieces, bytes) else pieces():
                         self.wfile.write(piece)
 
             def log_message(self, *_):

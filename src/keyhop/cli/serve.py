@@ -25,7 +25,7 @@ def run(parsed: argparse.Namespace) -> int:
     from keyhop.bundle import Bundle
     from keyhop.daemon.config import read_config
 
-    config = read_config(parsed.config)
+    config = read_config(parsed.config, needs_files=True)
     if config.model.bundle:
         read_config(parsed.config, Bundle.open(config.model.bundle))
     print(f"{parsed.config} is valid. Cameras: {len(config.cameras)}")

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
 
+from keyhop.daemon.backlog import Arrival, Backlog
 from keyhop.daemon.config import CameraConfig
-from keyhop.daemon.feed import Arrival, Backlog, Feed
+from keyhop.daemon.feed import Feed
 from keyhop.daemon.live import STALE
 from keyhop.daemon.model import Model
 from keyhop.daemon.places import Places
@@ -18,7 +19,7 @@ from keyhop.daemon.sinks import Sinks
 from keyhop.daemon.status import Status
 from keyhop.daemon.store import Store
 from keyhop.daemon.view import ViewWatch
-from keyhop.errors import KeyhopError
+from keyhop.errors import KeyhopError, first_line
 from keyhop.results import FrameResult
 from keyhop.runtime.report import Reporter
 from keyhop.runtime.streams import Answer
@@ -59,7 +60,10 @@ class Camera:
         self._feed = Feed(name, config, self.status, self._backlog, vectors=self.mode == "fast")
         self._worker = threading.Thread(target=self._work, name="keyhop-camera", daemon=True)
         self._started_at = self._saved_at = self._heard_at = time.monotonic()
-        self._told: dict[str, bool | None] = {"online": None, "degraded": False, "ended": False}
+        # An alarm that was raised before a reload or a restart is still owed its end.
+        degraded = store.last_type(name, "degraded", "recovered") == "degraded"
+        self._told: dict[str, bool | None] = {"online": None, "degraded": degraded, "ended": False}
+        self._results_when_down = 0
         self._speaking = threading.Lock()
         self._closed = False
         self._start_afresh()
@@ -83,16 +87,19 @@ class Camera:
     def report_health(self) -> None:
         """Called often, from outside: a camera that has stalled cannot speak for itself."""
         status, now = self.status, time.monotonic()
-        if not status.fault:
+        if status.fault:
+            self._results_when_down = status.results
+        else:
             self._heard_at = now
         events: list[Event] = []
         if status.fault and now - self._heard_at > OFFLINE_SECONDS and self._changed("online", False):
             events.append({"type": "offline", "reason": status.fault})
-        elif status.state == "ok" and self._changed("online", True):
+        elif status.results > self._results_when_down and self._changed("online", True):
             events.append({"type": "online"})
         if self._changed("ended", status.ended):
             events.append({"type": "ended"})
-        if not status.ended and self._changed("degraded", degraded := status.degraded):
+        degraded = status.degraded
+        if (degraded or status.results) and not status.ended and self._changed("degraded", degraded):
             kind = "degraded" if degraded else "recovered"
             events.append({"type": kind, "detector_age": round(status.detector_age(), 3)})
         for event in events:
@@ -111,7 +118,6 @@ class Camera:
         )
 
     def _work(self) -> None:
-        complained = False
         for arrival in self._backlog:
             if self._closed:
                 return
@@ -120,9 +126,9 @@ class Camera:
             except Exception as error:
                 if self._model.fault:
                     return
-                if not complained:
-                    log.error("%s: %s", self.name, error, exc_info=not isinstance(error, KeyhopError))
-                complained = True
+                if (fault := first_line(error)) != self.status.frame_fault:
+                    log.error("%s: %s", self.name, fault, exc_info=not isinstance(error, KeyhopError))
+                self.status.frame_fault = fault
                 self._start_afresh()
         self.status.ended, self.status.connected = not self._feed.stopped, False
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from keyhop.backends import MOST_BATCH
@@ -21,6 +22,7 @@ from keyhop.daemon.config_values import (
     Point,
     Section,
     beside_config,
+    existing_file,
     expand,
     origin_of,
 )
@@ -42,6 +44,8 @@ def _checked_url(url: str, schemes: tuple[str, ...]) -> str:
     if url.partition("://")[0].lower() not in schemes:
         raise ValueError(f"give a URL that begins with {', '.join(f'{each}://' for each in schemes)}")
     _as_value_error(split_credentials, url)
+    if (port := re.search(r":(\d+)$", public_name(url))) and int(port[1]) > 65535:
+        raise ValueError("give a port up to 65535")
     return url
 
 
@@ -60,8 +64,12 @@ def _known_label(label: str, info: ValidationInfo) -> str:
 
 def _spanning(least: int) -> AfterValidator:
     def check(points: list[list[float]]) -> list[list[float]]:
-        if len(set(map(tuple, points))) < least:
-            raise ValueError(f"give {'2' if least == 2 else '3 or more'} different [x, y] points")
+        if len(points) < least or np.linalg.matrix_rank(np.subtract(points, points[0]), 1e-6) < least - 1:
+            raise ValueError(
+                "give 2 different [x, y] points"
+                if least == 2
+                else "give 3 or more [x, y] points, not in a row"
+            )
         return points
 
     return AfterValidator(check)
@@ -96,9 +104,10 @@ class CameraConfig(Section, frozen=True):
         path = url.removeprefix("file://")
         if origin_of(info).folder is None or "://" in path:
             return _checked_url(url, CAMERA_SCHEMES)
-        # Path.is_file would raise for a long name, and quote what may be a mistyped URL.
-        if not os.path.isfile(file := beside_config(Path(path), info)):  # noqa: PTH113
-            raise ValueError("there is no such file. Give a video file, or an rtsp:// or http:// URL")
+        file = beside_config(Path(path), info)
+        # A missing file stops no other camera. But a mistyped URL must not pass for one, and be shown.
+        if origin_of(info).needs_files or not re.fullmatch(r"(?!\d+\.\d+\.)[^:@?=]*\.\w{2,5}", path):
+            existing_file(file, "Give a video file, or an rtsp:// or http:// URL")
         return str(file)
 
     @field_validator("mode")
@@ -179,22 +188,38 @@ class JsonLinesConfig(Section, frozen=True):
     keep: int = Field(default=4, ge=1, le=1000)
 
 
+def _matching(pattern: str, allowed: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"give {allowed}")
+        return text
+
+    return AfterValidator(check)
+
+
 class MqttConfig(Section, frozen=True):
-    host: str = Field(pattern=r"^([\w.-]+|[0-9A-Fa-f:]*:[0-9A-Fa-f]*:[0-9A-Fa-f.]*)$")
+    host: Annotated[
+        str, _matching(r"[\w.-]+|([0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*", "a name or address, and its port as port")
+    ]
     port: Port | None = None
     username: str | None = Field(default=None, repr=False)
     password: str | None = Field(default=None, repr=False)
     tls: bool = False
-    ca_file: LocalPath | None = None
-    prefix: str = Field(default="keyhop", pattern=r"^[^$#+\x00-\x1f][^#+\x00-\x1f]*$", max_length=256)
+    ca_file: Annotated[LocalPath, AfterValidator(lambda path: existing_file(path))] | None = None
+    version: Literal["5", "3.1.1"] = "5"
+    prefix: Annotated[
+        str,
+        _matching(
+            r"(?!\$)[^#+\x00-\x1f]{1,256}", "a topic of up to 256 characters, with no # or + or first $"
+        ),
+    ] = "keyhop"
     results: bool = False
 
-    @field_validator("host", mode="before")
-    @classmethod
-    def _not_a_url(cls, host: object) -> object:
-        if re.search(r"://|^[^:]*:\d+$", str(host)):
-            raise ValueError("give the broker's name or address alone, and its port as port")
-        return host
+    @model_validator(mode="after")
+    def _whole_login(self) -> "MqttConfig":
+        if self.password and not self.username:
+            raise ValueError("a password needs a username")
+        return self
 
 
 def _header_value(value: str) -> str:
@@ -208,7 +233,7 @@ class WebhookConfig(Section, frozen=True):
         repr=False
     )
     headers: dict[
-        Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")],
+        Annotated[str, _matching(r"[A-Za-z0-9_-]+", "a header's name, of letters, digits and -")],
         Annotated[str, BeforeValidator(expand), AfterValidator(_header_value)],
     ] = Field(default={}, repr=False)
     timeout: float = Field(default=10, ge=0.1, le=600)
@@ -233,8 +258,8 @@ class Config(Section, frozen=True):
     state: StateConfig = StateConfig()
 
 
-def read_config(path: Path, bundle: Bundle | None = None) -> Config:
+def read_config(path: Path, bundle: Bundle | None = None, *, needs_files: bool = False) -> Config:
     """With the `bundle`, classes and modes are checked too."""
     return read_settings(
-        path, Config, as_typed=True, context=Origin(path.absolute().parent, os.environ, bundle)
+        path, Config, as_typed=True, context=Origin(path.absolute().parent, os.environ, bundle, needs_files)
     )

@@ -1,5 +1,6 @@
 """The kinds of value in the daemon's config: names, paths, URLs, and text taken from the environment."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class Origin:
     folder: Path | None = None
     environment: Mapping[str, str] | None = None
     bundle: Bundle | None = None
+    needs_files: bool = False
+    """Whether a camera's video file has to be there already."""
 
 
 def origin_of(info: ValidationInfo) -> Origin:
@@ -72,12 +75,21 @@ def _checked_name(name: str) -> str:
     if not name.strip(". ") or not name.isprintable() or "://" in name:
         raise ValueError("a name is printable text, other than a URL or only dots and spaces")
     if len(name) > MOST_NAME_CHARACTERS or len(escaped_name(name).encode()) > MOST_NAME_BYTES:
-        raise ValueError(f"a name has at most {MOST_NAME_CHARACTERS} characters")
+        raise ValueError(
+            f"a name has at most {MOST_NAME_CHARACTERS} characters, or {MOST_NAME_BYTES} bytes escaped"
+        )
     return name
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
-    return (origin_of(info).folder or Path()) / path.expanduser()
+    return (origin_of(info).folder or Path()) / os.path.expanduser(path)  # noqa: PTH111
+
+
+def existing_file(path: Path, remedy: str = "Check the path") -> Path:
+    # Path's own method would raise for a long name, and quote what may be a mistyped URL.
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise ValueError(f"there is no such file. {remedy}")
+    return path
 
 
 def _listed(value: Any) -> Any:

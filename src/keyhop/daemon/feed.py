@@ -1,6 +1,6 @@
 """A camera's packets, read on a thread that does nothing else.
 
-So a packet's age is known from the moment that it comes, and a backlog builds here, where it is
+So a packet's age is known from the moment that it comes, and a backlog builds where it is
 bounded, and not unseen in the network's buffers.
 """
 
@@ -8,17 +8,19 @@ import logging
 import random
 import threading
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from pathlib import Path
 
 import av
 
+from keyhop.daemon.backlog import Arrival, Backlog
 from keyhop.daemon.config import CameraConfig
 from keyhop.daemon.status import Status
 from keyhop.errors import KeyhopError
-from keyhop.video.decoder import DECODER_LIMITS, Decoder
-from keyhop.video.urls import open_url
+from keyhop.video.decoder import Decoder
+from keyhop.video.opening import open_file
+from keyhop.video.urls import is_endless, is_playlist, open_url
 
 log = logging.getLogger(__name__)
 
@@ -26,78 +28,11 @@ FIRST_RETRY = 0.25
 LONGEST_RETRY = 3.0
 HEALTHY_SECONDS = 10.0
 """A connection that lasted this long is retried at once."""
-MOST_BYTES = 32 << 20
-MOST_PACKETS = 1000
+CATCH_UP = 1.25
+"""A live playlist comes in bursts. It is played this much faster than life, so that a delay wears off."""
+REMEMBERED_PACKETS = 5000
 LONGEST_STEP = 5.0
 """A longer step between a recording's timestamps is a jump, and is not waited out."""
-
-
-@dataclass(frozen=True)
-class Arrival:
-    decoder: Decoder
-    packet: av.Packet | None
-    """None at the end of a connection."""
-    at: float
-    """On the monotonic clock."""
-    utc: float
-    dropped: int = 0
-    """How many packets before it were never decoded."""
-
-    @property
-    def size(self) -> int:
-        return self.packet.size if self.packet else 0
-
-    @property
-    def is_whole_picture(self) -> bool:
-        return self.packet is not None and self.packet.is_keyframe
-
-
-class Backlog:
-    """Frames are shed after decoding, as later ones depend on them. If even decoding cannot keep up,
-    packets are dropped here, up to a whole picture.
-    """
-
-    def __init__(self, longest_wait: float) -> None:
-        self._longest_wait = longest_wait
-        self._arrivals: deque[Arrival] = deque()
-        self._bytes = 0
-        self._dropped = 0
-        self._closed = False
-        self._changed = threading.Condition()
-
-    def __len__(self) -> int:
-        return len(self._arrivals)
-
-    def put(self, arrival: Arrival) -> None:
-        with self._changed:
-            waited = arrival.at - self._arrivals[0].at if self._arrivals else 0
-            overfull = self._bytes > MOST_BYTES or len(self) >= MOST_PACKETS
-            if overfull or (waited > self._longest_wait and arrival.is_whole_picture):
-                self._dropped += sum(1 + each.dropped for each in self._arrivals)
-                self._arrivals.clear()
-                self._bytes = 0
-            if self._dropped and not arrival.is_whole_picture:
-                self._dropped += 1
-                return
-            self._arrivals.append(replace(arrival, dropped=self._dropped))
-            self._bytes, self._dropped = self._bytes + arrival.size, 0
-            self._changed.notify()
-
-    def close(self) -> None:
-        """Iteration ends once what is waiting has been taken."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-
-    def __iter__(self) -> Iterator[Arrival]:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._arrivals or self._closed)
-                if not self._arrivals:
-                    return
-                arrival = self._arrivals.popleft()
-                self._bytes -= arrival.size
-            yield arrival
 
 
 class Feed:
@@ -112,6 +47,7 @@ class Feed:
         self._backlog = backlog
         self._vectors = vectors
         self._stopped = threading.Event()
+        self._played: OrderedDict[object, None] = OrderedDict()
 
     @property
     def stopped(self) -> bool:
@@ -144,10 +80,12 @@ class Feed:
         try:
             with self._open() as container:
                 decoder = Decoder(container, lambda *_: None, vectors=self._vectors, live=True)
-                recorded = self._config.is_file or bool(container.duration)
+                recorded = self._config.is_file or not is_endless(container)
                 packets = self._packets(container, decoder)
-                if recorded or container.format.name in ("hls", "dash"):
-                    packets = self._in_real_time(packets, 1 / decoder.rate)
+                if recorded:
+                    packets = self._paced(packets, 1 / decoder.rate, speed=1)
+                elif is_playlist(container):
+                    packets = self._paced(filter(self._is_new, packets), 1 / decoder.rate, CATCH_UP)
                 count = 0
                 for packet in packets:
                     self._status.connected, self._status.fault, count = True, None, count + 1
@@ -166,7 +104,7 @@ class Feed:
     def _open(self) -> av.container.InputContainer:
         config = self._config
         if config.is_file:
-            return av.open(config.url, options=DECODER_LIMITS, metadata_errors="replace")
+            return open_file(Path(config.url))
         return open_url(
             config.address(),
             open_seconds=config.open_timeout,
@@ -187,13 +125,24 @@ class Feed:
             elif time.monotonic() - heard_at > self._config.read_timeout:
                 raise TimeoutError
 
-    def _in_real_time(self, packets: Iterator[av.Packet], period: float) -> Iterator[av.Packet]:
+    def _is_new(self, packet: av.Packet) -> bool:
+        """A playlist whose camera has died still lists its last segments, to each new connection."""
+        if (mark := (packet.pts, packet.size)) in self._played:
+            return False
+        self._played[mark] = None
+        if len(self._played) > REMEMBERED_PACKETS:
+            self._played.popitem(last=False)
+        return True
+
+    def _paced(self, packets: Iterator[av.Packet], period: float, speed: float) -> Iterator[av.Packet]:
         due, last = time.monotonic(), None
         for packet in packets:
             stamp = None if packet.dts is None else float(packet.dts * packet.time_base)
             step = period if stamp is None or last is None else stamp - last
             last = stamp
             # After a slow download it goes on from now, and does not rush to catch up.
-            due = max(due + (step if 0 <= step <= LONGEST_STEP else period), time.monotonic() - period)
+            due = max(
+                due + (step if 0 <= step <= LONGEST_STEP else period) / speed, time.monotonic() - period
+            )
             self._stopped.wait(due - time.monotonic())
             yield packet

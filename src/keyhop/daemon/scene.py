@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from keyhop.boxes import best_pairs, iou
 from keyhop.daemon.places import Happening, Places, Standing
-from keyhop.daemon.things import PARKED_SECONDS, Box, Thing, new_id, padded, share_within
+from keyhop.daemon.things import LEAST_MEMORY, PARKED_SECONDS, Box, Thing, new_id, padded, share_within
 from keyhop.results import Detection
 from keyhop.video.geometry import Size
 
@@ -23,8 +23,6 @@ SURE_SCORE = 0.9
 SAME_PLACE = 0.6
 LEAST_ABSENCE, MOST_ABSENCE = 3.0, 300.0
 """A thing can be hidden for as long as it has stood still, within these."""
-REMEMBERED_SECONDS = 24 * 3600.0
-VACATED_SECONDS = 60.0
 LONGEST_STEP = 2.0
 """Time counts only while the camera sees, so an outage makes nothing leave."""
 MOST_THINGS = 500
@@ -93,7 +91,7 @@ class Scene:
     def _forget(self) -> None:
         remembered = [thing for thing in self._things if thing.stage == "remembered"]
         for place, thing in enumerate(sorted(remembered, key=lambda thing: thing.unseen_seconds)):
-            if place >= MOST_REMEMBERED or thing.unseen_seconds > REMEMBERED_SECONDS:
+            if place >= MOST_REMEMBERED or thing.unseen_seconds > thing.memory_seconds:
                 self._things.remove(thing)
 
     def _pair(self, detections: Sequence[Detection], boxes: np.ndarray, view_moving: bool) -> dict[int, int]:
@@ -109,8 +107,11 @@ class Scene:
         same_track = np.array([[thing.track or -1] for thing in things]) == [
             each.track for each in detections
         ]
-        overlap = np.where(resting, by_home, np.maximum(by_box, by_home))
-        near = overlap >= np.where(same_label, np.where(remembered, 0.5, 0.3), SAME_PLACE)
+        overlap = np.maximum(by_home, by_box * ~resting)
+        # A detector wavers between labels, but a dog that sat here is no reason to overlook a person.
+        fleeting = remembered & np.array([[thing.memory_seconds == LEAST_MEMORY] for thing in things])
+        least = np.where(same_label, np.where(remembered, 0.5, 0.3), np.where(fleeting, np.inf, SAME_PLACE))
+        near = overlap >= least
         at_home = resting & ~remembered & (overlap >= 0.5)
         affinity = same_track + near * overlap * np.where(at_home, 3, 1)
         # What is only passing over a resting thing's place is not that thing.
@@ -167,9 +168,7 @@ class Scene:
             thing.stage, thing.id, thing.runs_seen = "new", new_id(), 1
         elif thing.stage == "announced" and thing.resting and len(self._things) < MOST_THINGS:
             # If a passer has only taken over its track, the thing will soon be seen here again.
-            vacated = Thing(thing.label, thing.score, thing.home, thing.home, stage="remembered")
-            vacated.unseen_seconds = REMEMBERED_SECONDS - VACATED_SECONDS
-            self._things.append(vacated)
+            self._things.append(Thing(thing.label, thing.score, thing.home, thing.home, stage="remembered"))
         thing.move_home()
 
     def _miss(self, thing: Thing, step: float, key: bool) -> Iterator[Happening]:

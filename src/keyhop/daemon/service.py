@@ -62,10 +62,11 @@ class Service:
             model = self._running_model()
             try:
                 self._apply(self._read(model), model)
-            except KeyhopError as error:
-                self.config_fault = str(error)
-                log.error("The old config stays. %s", error)
-                raise
+            except Exception as error:
+                known = isinstance(error, KeyhopError)
+                self.config_fault = str(error) if known else f"{type(error).__name__}. Please report this."
+                log.error("The old config stays. %s", self.config_fault)
+                raise KeyhopError(self.config_fault) from None
             self.config_fault = None
             log.info("The config is reloaded.")
 
@@ -123,11 +124,11 @@ class Service:
 
     def _apply(self, config: Config, model: Model) -> None:
         """A camera whose settings are the same is not touched."""
-        self.sinks.configure(config.sinks)
         # The file takes over a name for good, or the added camera would come back when it gave that up.
         for name in self._added.keys() & config.cameras.keys():
             self.store.note("camera", name, None)
             del self._added[name]
+        self.sinks.configure(config.sinks)
         wanted = config.cameras | self._added
         kept = {name: camera for name, camera in self.cameras.items() if wanted.get(name) == camera.config}
         for name in self.cameras.keys() - kept.keys():

@@ -33,6 +33,8 @@ class Status:
     connected: bool = False
     fault: str | None = None
     """Why the source last failed, until it gives video again."""
+    frame_fault: str | None = None
+    """Why the last frame failed, until one does not."""
     ended: bool = False
     view_moving: bool = False
     frames: int = 0
@@ -53,7 +55,7 @@ class Status:
         self.late += late
 
     def answered(self, latency: float, *, key: bool) -> None:
-        self.results += 1
+        self.results, self.frame_fault = self.results + 1, None
         self.latency_counts[bisect_left(LATENCY_BUCKETS, latency)] += 1
         self.latency_sum += latency
         self._recent.append((time.monotonic(), latency, key))

@@ -25,6 +25,7 @@ SCHEMA = f"""
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, id TEXT, camera TEXT, body TEXT);
+    CREATE INDEX IF NOT EXISTS by_camera ON events (camera);
     CREATE TABLE IF NOT EXISTS notes (kind TEXT, name TEXT, value, PRIMARY KEY (kind, name));
     PRAGMA user_version = {FORMAT_VERSION};
 """
@@ -83,6 +84,12 @@ class Store:
     def latest(self, limit: int, camera: str | None = None) -> list[StoredEvent]:
         query = "SELECT * FROM events WHERE coalesce(camera = ?, 1) ORDER BY number DESC LIMIT ?"
         return [StoredEvent(*row) for row in self._rows(query, camera, limit)]
+
+    def last_type(self, camera: str, one: str, other: str) -> str | None:
+        """Which of two types of event the camera sent last."""
+        query = "SELECT json_extract(body, '$.type') AS type FROM events WHERE camera = ? AND type IN (?, ?)"
+        rows = self._rows(f"{query} ORDER BY number DESC LIMIT 1", camera, one, other)
+        return rows[0][0] if rows else None
 
     def scene(self, camera: str) -> str | None:
         return self._scenes.get(camera) or self.notes("scene").get(camera)

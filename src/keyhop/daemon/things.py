@@ -11,6 +11,7 @@ from keyhop.daemon.places import Standing
 
 RESTING_SECONDS = 1.5
 PARKED_SECONDS = 5.0
+LEAST_MEMORY, MOST_MEMORY = 60.0, 24 * 3600.0
 JITTER = 0.008
 """How far the detector's edges wander on an object that is still. To a small one, that is a lot."""
 
@@ -55,6 +56,11 @@ class Thing:
         return self.stage == "remembered" or (
             self.stage == "announced" and self.still_seconds >= PARKED_SECONDS
         )
+
+    @property
+    def memory_seconds(self) -> float:
+        """How long its place is kept: a minute for a caller, so that the next one alerts, a day for a car."""
+        return min(max(self.still_seconds**2 / 10, LEAST_MEMORY), MOST_MEMORY)
 
     def has_left_home(self, *, key: bool, confident: bool) -> bool:
         """Called for each sighting. `key` says that its box is the detector's own."""

@@ -12,6 +12,7 @@ from keyhop.video.frame import Frame
 from keyhop.video.opening import READ_SECONDS, is_mp4, open_container
 from keyhop.video.seeking import can_count_packets, pass_over, seek_by_index
 from keyhop.video.sources import Source
+from keyhop.video.urls import is_endless
 
 
 class CodedVideo:
@@ -19,7 +20,7 @@ class CodedVideo:
         self, source: Source, warn: Warn, stack: ExitStack, interrupted: Event, *, vectors: bool
     ) -> None:
         self.container = container = open_container(source, stack, interrupted)
-        self.live = source.live or (source.kind == "url" and _is_endless(container))
+        self.live = source.live or (source.kind == "url" and is_endless(container))
         self.decoder = Decoder(container, warn, vectors=vectors, live=self.live, rate=source.fps)
         self.rate = self.decoder.rate
         seconds = (container.duration or 0) / av.time_base
@@ -68,9 +69,3 @@ class CodedVideo:
             raise KeyhopError(f"the connection was lost ({cause}). Check the network, and run again.")
         else:
             self._warn("the rest of the file cannot be read", f"({cause})")
-
-
-def _is_endless(container: av.container.InputContainer) -> bool:
-    """A playlist's size is only its own. Old PyAV gives a negative size for none."""
-    sized = container.format.name != "hls" and (container.size or 0) > 0
-    return not (container.duration or sized)

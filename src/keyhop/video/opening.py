@@ -35,7 +35,7 @@ def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.c
             file = stack.enter_context(path.open("rb"))
             # Given the name, FFmpeg would go by the suffix, and take a % for a pattern.
             return stack.enter_context(_open(SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)))
-        return stack.enter_context(_open_file(path))
+        return stack.enter_context(open_file(path))
     except OSError as error:
         raise KeyhopError(f"{error.strerror}. Check the path.") from error
     except av.FFmpegError as error:
@@ -48,7 +48,7 @@ def is_mp4(container: av.container.InputContainer) -> bool:
     return "mp4" in container.format.name.split(",")
 
 
-def _open_file(path: Path) -> av.container.InputContainer:
+def open_file(path: Path) -> av.container.InputContainer:
     with path.open("rb") as file:
         unprobed = {"codec_whitelist": "none"} if file.read(4).startswith(LATE_STREAM_SIGNATURES) else {}
     # An absolute path, so that FFmpeg takes no colon in the name for a protocol.

@@ -113,6 +113,17 @@ def open_url(
     raise KeyhopError(problem)  # Out here, so that PyAV's error is not even its context.
 
 
+def is_playlist(container: av.container.InputContainer) -> bool:
+    return container.format.name in ("hls", "dash")
+
+
+def is_endless(container: av.container.InputContainer) -> bool:
+    """Of an open URL. A live fragmented MP4 has a duration, which is its first fragment's, but no length."""
+    if is_playlist(container):
+        return not container.duration
+    return container.format.name == "rtsp" or (container.size or 0) <= 0
+
+
 def download(url: str, file: IO[bytes], *, read_seconds: float) -> None:
     """For a server that cannot skip, and a video that needs it to. Errors are as in `open_url`."""
     bare, username, password = split_credentials(url)

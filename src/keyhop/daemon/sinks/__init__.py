@@ -31,13 +31,17 @@ class Sinks:
         kept = {
             name: each for name, each in self.deliveries.items() if configs.get(name) == self._configs[name]
         }
+        # Making one can fail, so all are made before any is stopped.
+        made = {
+            name: Delivery(name, KINDS[type(each)](each), self._store)
+            for name, each in configs.items()
+            if name not in kept
+        }
         for name in self.deliveries.keys() - kept.keys():
             self.deliveries[name].stop()
-        self.deliveries = {
-            name: kept.get(name)
-            or Delivery(name, KINDS[type(each)](each), self._store, self.deliveries.get(name))
-            for name, each in configs.items()
-        }
+        for name, delivery in made.items():
+            delivery.start(after=self.deliveries.get(name))
+        self.deliveries = kept | made
         self._configs = configs
 
     def offer(self, camera: str, make_line: Callable[[], str]) -> None:

@@ -35,7 +35,7 @@ class Sink(Protocol):
 class Delivery:
     """Events wait on disk. Results are soon worthless, so they wait in memory, and not through a failure."""
 
-    def __init__(self, name: str, sink: Sink, store: Store, predecessor: "Delivery | None" = None) -> None:
+    def __init__(self, name: str, sink: Sink, store: Store) -> None:
         self.sink = sink
         self.fault: str | None = None
         self.delivered = self.lost = self.results_dropped = 0
@@ -46,7 +46,9 @@ class Delivery:
         self._draining = False
         self._place: int = store.notes("sink").get(name, store.newest)
         store.note("sink", name, self._place)
-        self._thread = threading.Thread(target=self._run, args=[predecessor], name="keyhop-sink", daemon=True)
+
+    def start(self, after: "Delivery | None") -> None:
+        self._thread = threading.Thread(target=self._run, args=[after], name="keyhop-sink", daemon=True)
         self._thread.start()
 
     @property
@@ -68,6 +70,7 @@ class Delivery:
         if predecessor:
             # Two would write one file, or the old one's farewell would follow the new one's greeting.
             predecessor.join(LONGEST_RETRY)
+            self._place = max(self._place, predecessor._place)
         pause = FIRST_RETRY
         while not self._stopped.is_set():
             if self._send():

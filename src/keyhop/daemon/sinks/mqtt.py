@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from paho.mqtt.client import Client, MQTTMessageInfo
+from paho.mqtt.client import Client, MQTTMessageInfo, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -28,6 +28,7 @@ class MqttSink:
         self._config = config
         self._status_topic = f"{config.prefix}/status"
         self._client: Client | None = None
+        self._refusals: list[ReasonCode] = []
 
     def send(self, events: Sequence[StoredEvent], results: Sequence[Result]) -> None:
         client = self._client or self._connect()
@@ -37,6 +38,8 @@ class MqttSink:
         sent += [client.publish(self._topic(camera, "results"), line) for camera, line in results]
         for message in sent:
             _confirm(message)
+        if self._refusals:
+            raise KeyhopError(f"the broker refused a message ({self._refusals[0]})")
 
     def close(self) -> None:
         if client := self._client:
@@ -52,7 +55,12 @@ class MqttSink:
 
     def _connect(self) -> Client:
         config = self._config
-        client = Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
+        protocol = MQTTv5 if config.version == "5" else MQTTv311
+        client = Client(CallbackAPIVersion.VERSION2, protocol=protocol, reconnect_on_failure=False)
+        self._refusals = refusals = []
+        client.on_publish = lambda _client, _data, _id, reason, _properties: (
+            refusals.append(reason) if reason.is_failure else None
+        )
         client.username_pw_set(config.username, config.password)
         if tls := config.tls or config.ca_file is not None:
             client.tls_set(config.ca_file and str(config.ca_file))  # type: ignore[arg-type]

@@ -63,7 +63,7 @@ def camera_report(service: Service, camera: Camera) -> CameraReport:
         name=camera.name,
         source=camera.config.shown(),
         state=status.state,
-        fault=status.fault,
+        fault=status.fault or status.frame_fault,
         degraded=status.degraded,
         detector_age=round(status.detector_age(), 3),
         view_moving=status.view_moving,

@@ -1,10 +1,12 @@
 """Listening, on a thread of its own."""
 
+import asyncio
 import logging
 import socket
 import threading
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from keyhop.daemon.service import Service
 from keyhop.daemon.web.api import make_app
@@ -13,6 +15,15 @@ from keyhop.errors import KeyhopError
 log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 256
+REQUEST_SECONDS = 5
+
+
+class _Impatient(H11Protocol):
+    """uvicorn times only the wait for a second request, so silent connections would shut out the probes."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.loop.call_later(REQUEST_SECONDS, lambda: None if self.cycle else transport.close())
 
 
 def start_server(service: Service) -> threading.Thread:
@@ -32,6 +43,7 @@ def start_server(service: Service) -> threading.Thread:
         access_log=False,
         server_header=False,
         lifespan="off",
+        http=_Impatient,
         ws="none",
         limit_concurrency=MOST_CONNECTIONS,
     )

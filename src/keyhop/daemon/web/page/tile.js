@@ -45,7 +45,7 @@ export class Tile {
     const notices = {
       starting: "Waiting for the first picture",
       offline: `Offline: ${camera.fault}`,
-      degraded: `No detector run for ${Math.round(camera.detector_age)} s`,
+      degraded: camera.fault ?? `No detector run for ${Math.round(camera.detector_age)} s`,
       ended: "The recording has ended",
       ok: camera.view_moving ? "The view is moving: zones and lines are paused" : "",
     };
