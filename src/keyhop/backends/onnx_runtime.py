@@ -132,8 +132,8 @@ def open_session(model: Model, *, cuda: bool, all_cores: bool) -> onnxruntime.In
     options.intra_op_num_threads = joblib.cpu_count(only_physical_cores=True) if all_cores else 1
     # Work is handed out in small pieces, so that a core that is also decoding holds no other up.
     options.add_session_config_entry("session.dynamic_block_base", "4")
-    # Otherwise idle threads spin between key frames, on the cores that decoding needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Otherwise idle threads spin, within a run and after it, on the cores that decoding needs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # TF32 is the default on CUDA, and is not the FP32 that was asked for.
     providers = [(CUDA, {"use_tf32": 0}), CPU] if cuda else [CPU]
     return onnxruntime.InferenceSession(model, options, providers=providers)

@@ -25,6 +25,8 @@ BEHIND = 1.5
 """...leaves the detector alone, so that there is time for every frame."""
 STALE = 2.5
 """...sheds it."""
+TOO_LATE = 3.5
+"""...sheds it even though the work is done."""
 OVERDUE = 0.6
 """The share of its longest allowed gap after which a camera asks for the detector, whatever else holds."""
 MOST_EARLY = 2
@@ -161,7 +163,7 @@ class LiveFast:
         self._tracks = Tracks()
         self._key: _Key | None = None
         self._asked: _Asked | None = None
-        self._stretching = self._crowded = False
+        self._stretching = self._crowded = self._has_news = False
         self._glance = np.empty(0)
 
     def push(self, frame: Frame, arrived_at: float, *, newest: bool) -> Answer | None:
@@ -175,7 +177,7 @@ class LiveFast:
         if motion is None:
             self._key = self._asked = None
             self._tracks.forget()
-        caught_up = self._adopt_in_time(arrived_at)
+        self._adopt_in_time(arrived_at)
 
         estimate = self._key.carrier.step(self._glance, motion) if self._key and motion else None
         if self._asked and motion:
@@ -192,11 +194,15 @@ class LiveFast:
             self._ask(frame, arrived_at, estimate.boxes)
 
         if self._asked and self._asked.frame is frame and self._adopt_in_time(arrived_at) and self._key:
-            return Answer(frame, True, self._key.objects)
-        # With nothing to carry, a result would pass for an empty scene.
-        return (
-            Answer(frame, caught_up, carried(self._key.objects, estimate)) if self._key and estimate else None
-        )
+            objects = self._key.objects
+        elif self._key and estimate:
+            objects = carried(self._key.objects, estimate)
+        else:
+            return None  # With nothing to carry, a result would pass for an empty scene.
+        if time.monotonic() - arrived_at > TOO_LATE * self._access.deadline:
+            return None
+        has_news, self._has_news = self._has_news, False
+        return Answer(frame, has_news, objects)
 
     def glance(self, frame: Frame) -> np.ndarray:
         return self._glance
@@ -218,7 +224,7 @@ class LiveFast:
         objects = self._tracks.link(found, asked.frame.index, asked.frame.time, agreement)
         self._key, self._asked = _Key(objects, self._parts.start_carrier(asked.glance, objects)), None
         self._status.detector_ran(asked.arrived_at, late=asked.late)
-        self._stretching = False
+        self._stretching, self._has_news = False, True
         self._scheduler.restart()
         self._crowded = asked.late and self._access.queued
         for step in asked.steps:
