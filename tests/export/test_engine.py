@@ -53,7 +53,7 @@ def test_a_gpu_gets_its_profile(gpu, name):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("batch: [1]", "batch: Extra inputs"),
+        ("batch: [1]", "batch: there is no such setting"),
         ("batches: [0]", "batches.0"),
         ("batches: [1]\nbatches: [2]", "line 2: batches is set twice"),
         ("batches:\n\t- 1", "line 2"),
