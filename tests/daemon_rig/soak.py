@@ -3,8 +3,7 @@
 import time
 from collections import Counter
 from itertools import count
-
-import numpy as np
+from statistics import median
 
 from daemon_rig import until
 from daemon_rig.daemon import Daemon
@@ -52,7 +51,7 @@ def soak(folder, bundle, clips, *, seconds, pause, **camera_settings):
                 "minutes": round((time.monotonic() - began) / 60, 1),
                 "faults": dict(faults),
                 "bystander failures": daemon.camera(bystander)["counts"]["failures"] - failures,
-                "seconds to return": {"median": round(np.median(returns), 1), "most": round(max(returns), 1)},
+                "seconds to return": {"median": round(median(returns), 1), "most": round(max(returns), 1)},
                 "MB after each round": memory,
                 "threads": [threads, _own_threads(daemon)],
             }
