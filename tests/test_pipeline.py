@@ -67,9 +67,10 @@ def test_odd_videos_get_a_result_for_each_frame(pipeline, tmp_path, frames, size
 
 
 def test_leaving_early_stops_the_decoder(pipeline, bikes):
+    earlier = set(threading.enumerate())
     for _ in pipeline.detect(bikes):
         break
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("keyhop-decode")]
+    assert not [thread for thread in {*threading.enumerate()} - earlier if thread.name.startswith("keyhop")]
 
 
 @pytest.mark.parametrize("wrong", [{"mode": "quick"}, {"interval": 0}, {"min_score": 50}, {"backend": "tpu"}])

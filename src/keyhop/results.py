@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -45,11 +45,15 @@ class FrameResult:
 
     def to_json(self) -> str:
         """One line of the JSON Lines format, without its newline."""
+        return json.dumps(self.to_record())
+
+    def to_record(self) -> dict[str, Any]:
+        """What that line holds."""
         detections = [
             {"box": found.box, "score": found.score, "label": found.label, "track": found.track}
             for found in self.detections
         ]
-        return json.dumps({"frame": self.frame, "time": self.time, "key": self.key, "detections": detections})
+        return {"frame": self.frame, "time": self.time, "key": self.key, "detections": detections}
 
     def to_supervision(self) -> "supervision.Detections":
         import supervision  # Slow to import, and most runs never draw.

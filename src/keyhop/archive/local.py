@@ -4,7 +4,7 @@ import copy
 import threading
 
 from keyhop.archive.jobs import Job, Outcome, write_sealed_results
-from keyhop.backends.shared import HeavyQueue, SharedBackend
+from keyhop.backends.shared import HeavyQueue
 from keyhop.pipeline import Pipeline
 
 
@@ -20,7 +20,5 @@ class LocalRunner:
     def run(self, job: Job) -> Outcome:
         pipeline = copy.copy(self._pipeline)
         if self.lanes > 1:
-            # Accurate mode and the presets keep the detector's features on the device.
-            batched = job.options.mode != "accurate" and "detector" in self.queue.heavy
-            pipeline.backend = SharedBackend(self.queue, batched=batched)
+            pipeline.backend = self.queue.backend_for(job.options.mode)
         return write_sealed_results(pipeline, job, self._stop)

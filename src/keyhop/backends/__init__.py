@@ -11,8 +11,6 @@ from keyhop.options import BackendName, Precision
 if TYPE_CHECKING:
     from keyhop.bundle import Bundle
 
-MOST_BATCH = 64
-
 DeviceTensor: TypeAlias = Any
 """A backend's own handle. The runtime only hands it back."""
 

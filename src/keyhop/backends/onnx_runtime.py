@@ -9,10 +9,9 @@ import joblib
 import numpy as np
 import onnxruntime
 
-from keyhop.backends import MOST_BATCH
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
-from keyhop.options import BackendName, Precision
+from keyhop.options import MOST_BATCH, BackendName, Precision
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from keyhop.backends import MOST_BATCH
 from keyhop.errors import KeyhopError
 from keyhop.layout import module_of
 from keyhop.models.graph_source import Source
-from keyhop.options import Precision
+from keyhop.options import MOST_BATCH, Precision
 
 if TYPE_CHECKING:
     from keyhop.bundle import Bundle

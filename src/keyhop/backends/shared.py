@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.options import Mode
 
 DEFAULT_BATCH = 8
 
@@ -68,6 +69,10 @@ class HeavyQueue:
         self._jobs: deque[_Job] = deque()
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="keyhop-detector")
+
+    def backend_for(self, mode: Mode | None) -> "SharedBackend":
+        """Accurate mode and the presets keep the heavy graphs' features on the device."""
+        return SharedBackend(self, batched=mode != "accurate" and "detector" in self.heavy)
 
     def run(self, graph: str, inputs: Tensors, *, batched: bool) -> Tensors:
         batched = batched and all(isinstance(each, np.ndarray) for each in inputs.values())

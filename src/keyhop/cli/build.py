@@ -8,7 +8,7 @@ from typing import get_args
 
 from keyhop.cli.model_arguments import add_model_arguments, detector_settings
 from keyhop.errors import KeyhopError
-from keyhop.options import Precision
+from keyhop.options import MOST_BATCH, Precision
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parsed: argparse.Namespace) -> int:
-    from keyhop.backends import MOST_BATCH
     from keyhop.backends.tensorrt.machine import this_machine
     from keyhop.export.build_profiles import named_profile, profile_for_gpu
     from keyhop.pipeline import find_bundle

@@ -16,7 +16,7 @@ from keyhop.classes import choose_classes
 from keyhop.cli.model_arguments import add_model_arguments, model_choice
 from keyhop.errors import KeyhopError
 from keyhop.files import refuse_overwriting, require_writable
-from keyhop.options import DEFAULT_MIN_SCORE, Mode, RunOptions
+from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, Mode, RunOptions
 from keyhop.outputs.destinations import Destination, destinations
 from keyhop.outputs.formats import Format
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_BATCH = 4
-MOST_BATCH = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -41,7 +41,7 @@ class Sight:
     facts: dict[str, Any]
 
     def record(self) -> dict[str, Any]:
-        return self.facts | json.loads(self.result.to_json())
+        return self.facts | self.result.to_record()
 
 
 class Camera:

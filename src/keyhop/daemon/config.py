@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from keyhop.backends import MOST_BATCH
 from keyhop.backends.shared import DEFAULT_BATCH
 from keyhop.bundle import Bundle
 from keyhop.classes import class_ids
@@ -27,9 +26,9 @@ from keyhop.daemon.config_values import (
     origin_of,
 )
 from keyhop.errors import KeyhopError
-from keyhop.options import DEFAULT_MIN_SCORE, BackendName, Mode, Precision
+from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, BackendName, Mode, Precision
 from keyhop.settings import read_settings
-from keyhop.video.urls import public_name, split_credentials, with_credentials
+from keyhop.video.urls import public_name, scheme_of, split_credentials, with_credentials
 
 MOST_CAMERAS = 256
 MOST_PLACES = 64
@@ -41,7 +40,7 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 def _checked_url(url: str, schemes: tuple[str, ...]) -> str:
-    if url.partition("://")[0].lower() not in schemes:
+    if scheme_of(url) not in schemes:
         raise ValueError(f"give a URL that begins with {', '.join(f'{each}://' for each in schemes)}")
     _as_value_error(split_credentials, url)
     if (port := re.search(r":(\d+)$", public_name(url))) and int(port[1]) > 65535:

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any
 
 from keyhop.backends import Backend
-from keyhop.backends.shared import HeavyQueue, SharedBackend
+from keyhop.backends.shared import HeavyQueue
 from keyhop.daemon.config import CameraConfig, ModelConfig
 from keyhop.daemon.live import Access, Live, live_stream
 from keyhop.daemon.status import Status
@@ -23,7 +23,7 @@ class Model:
     def __init__(self, pipeline: Pipeline, config: ModelConfig) -> None:
         self.bundle = pipeline.bundle
         self.device = pipeline.device
-        self.id = fingerprint(sorted(self.bundle.manifest.checksums.items()))
+        self.id = fingerprint(self.bundle.manifest.model_dump_json())
         self.deadline = config.deadline
         self.turns = Turns()
         self._backend = _Watched(pipeline.backend)
@@ -48,7 +48,7 @@ class Model:
 
     def stream(self, config: CameraConfig, status: Status) -> Live:
         mode = self.bundle.choose_mode(config.mode)
-        backend = SharedBackend(self.queue, batched=mode != "accurate")
+        backend = self.queue.backend_for(mode)
         stream = make_stream(
             backend, self.bundle, RunOptions(mode, lookahead=False, min_score=config.threshold)
         )

@@ -7,9 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper
 
-from keyhop.backends import MOST_BATCH
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import fingerprint, sha256_of
+from keyhop.options import MOST_BATCH
 
 LEAST_OPSET = 11
 MOST_BYTES = 1900 << 20

@@ -6,9 +6,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from keyhop.backends import MOST_BATCH
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
+from keyhop.options import MOST_BATCH
 from keyhop.settings import read_settings
 from keyhop.shapes import concrete_shape
 from keyhop.video.geometry import Size
