@@ -118,6 +118,7 @@ def test_a_pipe_reads_as_its_file_does(tmp_path, kind):
 
 
 def test_leaving_early_does_not_wait_for_a_pipe_that_has_stalled(tmp_path, small_bundle):
+    earlier = set(threading.enumerate())
     os.mkfifo(pipe := tmp_path / "pipe")
     with pipe.open("r+b", buffering=0) as writer:
         writer.write(encode(tmp_path / "clip.mkv", pan(1, size=(64, 48)) * 58).read_bytes())
@@ -125,7 +126,7 @@ def test_leaving_early_does_not_wait_for_a_pipe_that_has_stalled(tmp_path, small
         while next(results).frame < 50:
             pass
         results.close()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("keyhop")]
+    assert not [thread for thread in {*threading.enumerate()} - earlier if thread.name.startswith("keyhop")]
 
 
 def test_the_python_api_reads_standard_input(tmp_path, small_bundle):
