@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from keyhop.errors import KeyhopError
 
 Mode = Literal["fast", "accurate", "frame"]
-BackendName = Literal["auto", "cpu", "cuda", "tensorrt", "torch"]
+BackendName = Literal["auto", "cpu", "openvino", "cuda", "tensorrt", "torch"]
 Precision = Literal["fp32", "fp16", "int8"]
 Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""
