@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -12,6 +12,7 @@ from keyhop.errors import KeyhopError
 Mode = Literal["fast", "accurate", "frame"]
 BackendName = Literal["auto", "cpu", "openvino", "cuda", "tensorrt", "torch"]
 Precision = Literal["fp32", "fp16", "int8"]
+DecoderName = Literal["cpu", "nvdec"]
 Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""
 Weights = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -42,10 +43,13 @@ class RunOptions:
     images: bool = False
     classes: Sequence[str] | None = None
     """The names of those to report. None is all."""
+    decoder: DecoderName = field(default="cpu", repr=False)
+    """Left out of the repr, which tells a folder of results whether its finished inputs still count."""
 
     def __post_init__(self) -> None:
         if self.mode is not None:
             require_choice("mode", self.mode, Mode)
+        require_choice("decoder", self.decoder, DecoderName)
         if self.interval is not None and not (isinstance(self.interval, Integral) and self.interval >= 1):
             raise KeyhopError(f"The interval is {self.interval!r}. Give a whole number of frames, 1 or more.")
         if not 0 <= self.min_score <= 1:

@@ -21,6 +21,7 @@ from keyhop.export.recipe import Recipe
 from keyhop.options import (
     DEFAULT_MIN_SCORE,
     BackendName,
+    DecoderName,
     FitOptions,
     Mode,
     Part,
@@ -103,9 +104,10 @@ class Pipeline:
         start: float | str | None = None,
         end: float | str | None = None,
         fps: float | None = None,
+        decoder: DecoderName = "cpu",
     ) -> Results:
         """One result for each frame, in display order. See `keyhop.detect` for the options."""
-        options = RunOptions(mode, lookahead, interval, min_score, images, classes)
+        options = RunOptions(mode, lookahead, interval, min_score, images, classes, decoder)
         probe(source := one_source(video, start, end, fps))
         return self.run(source, options)
 
@@ -140,7 +142,7 @@ class Pipeline:
     def _results(self, video: Source | Path, options: RunOptions, replaced_parts: dict[str, Any]) -> Results:
         labels = self.bundle.manifest.labels
         reporter = Reporter(labels, options.min_score, images=options.images, classes=options.classes)
-        with VideoReader(video, vectors=options.mode == "fast") as reader:
+        with VideoReader(video, vectors=options.mode == "fast", decoder=options.decoder) as reader:
             options = replace(options, lookahead=options.lookahead and not reader.live)
             stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
             prepared = ((frame, stream.prepare(frame)) for frame in reader)
@@ -183,6 +185,7 @@ def detect(
     start: float | str | None = None,
     end: float | str | None = None,
     fps: float | None = None,
+    decoder: DecoderName = "cpu",
     model: Model | None = None,
     bundle: PathLike | None = None,
     size: int | str | None = None,
@@ -199,11 +202,11 @@ def detect(
     `mode` is "fast" (the detector on key frames only), "accurate" (helped by nearby frames) or "frame"
     (alone on each). The default is fast mode, where the model has one. `lookahead` lets results
     wait for later frames, and `interval` fixes the spacing of fast mode's key frames.
-    `classes` names the only ones to report.
+    `classes` names the only ones to report. `decoder` may be "nvdec", and each result says which it got.
     `images` adds each frame's pixels to its result. The rest choose the model, as in `Pipeline`,
     which is the way to load it once for several videos. Bad input raises `KeyhopError`.
     """
-    options = RunOptions(mode, lookahead, interval, min_score, images, classes)
+    options = RunOptions(mode, lookahead, interval, min_score, images, classes, decoder)
     probe(source := one_source(video, start, end, fps))
     pipeline = Pipeline(
         model,

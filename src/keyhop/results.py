@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keyhop.options import DecoderName
+
 if TYPE_CHECKING:
     import supervision
 
@@ -42,6 +44,8 @@ class FrameResult:
     """The displayed picture as uint8 RGB, if `images=True` was asked for."""
     size: tuple[int, int] | None = field(default=None, repr=False, compare=False)
     """The displayed picture's width and height."""
+    decoder: DecoderName = field(default="cpu", repr=False, compare=False)
+    """What really decoded this frame, whichever was asked for."""
 
     def to_json(self) -> str:
         """One line of the JSON Lines format, without its newline."""

@@ -10,6 +10,7 @@ import pytest
 from daemon_rig import free_port, until
 from daemon_rig.daemon import Daemon
 from daemon_rig.servers import WebServer
+from keyhop.video.reader import VideoReader
 
 NAME = 'a/../<b>"é" +#%2F\\'
 PATH = "a%2F..%2F%3Cb%3E%22%C3%A9%22%20%2B%23%252F%5C"
@@ -18,7 +19,7 @@ TOKEN = "a token with ü in it"
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, small_bundle, clip):
-    cameras = {NAME: {"url": str(clip), "loop": True, "threshold": 0}}
+    cameras = {NAME: {"url": str(clip), "loop": True, "threshold": 0, "decoder": "nvdec"}}
     with Daemon(tmp_path_factory.mktemp("api"), small_bundle.folder, cameras) as daemon:
         daemon.wait_for_results(NAME)
         yield daemon
@@ -29,6 +30,13 @@ def test_a_name_is_only_text_in_paths_metrics_and_files(daemon):
     assert daemon.metric("keyhop_camera_latency_seconds_count", camera=NAME) >= 3
     assert until(lambda: daemon.results(NAME))[0]["camera"] == NAME
     assert {path.parent for path in daemon.folder.rglob("*.jsonl")} == {daemon.folder / "out"}
+
+
+def test_a_camera_reports_the_decoder_that_it_got(daemon, clip):
+    with VideoReader(clip, decoder="nvdec") as reader:
+        possible = next(iter(reader)).decoder
+    assert daemon.health()["cameras"][NAME]["decoder"] == possible
+    assert daemon.metric("keyhop_camera_nvdec", camera=NAME) == (possible == "nvdec")
 
 
 def test_snapshots(daemon):

@@ -16,7 +16,7 @@ from keyhop.classes import choose_classes
 from keyhop.cli.model_arguments import add_model_arguments, model_choice
 from keyhop.errors import KeyhopError
 from keyhop.files import refuse_overwriting, require_writable
-from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, Mode, RunOptions
+from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, DecoderName, Mode, RunOptions
 from keyhop.outputs.destinations import Destination, destinations
 from keyhop.outputs.formats import Format
 
@@ -68,6 +68,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--start", metavar="TIME", help="begin at this time, in seconds or as H:MM:SS")
     add("--end", metavar="TIME", help="stop before this time")
     add("--fps", type=float, help="the frame rate of an image sequence")
+    add(
+        "--decoder",
+        choices=get_args(DecoderName),
+        default=RunOptions.decoder,
+        help="nvdec decodes on an NVIDIA GPU, and warns where it cannot (default %(default)s)",
+    )
     add = parser.add_argument_group("many inputs").add_argument
     add("--overwrite", action="store_true", help="also redo the inputs that are finished")
     add(
@@ -87,7 +93,12 @@ def run(parsed: argparse.Namespace) -> int:
     from keyhop.video.sources import find_sources
 
     options = RunOptions(
-        parsed.mode, parsed.lookahead, parsed.interval, parsed.min_score, bool(parsed.annotate)
+        parsed.mode,
+        parsed.lookahead,
+        parsed.interval,
+        parsed.min_score,
+        bool(parsed.annotate),
+        decoder=parsed.decoder,
     )
     if not 1 <= parsed.batch <= MOST_BATCH:
         raise KeyhopError(f"--batch is {parsed.batch}. Give a number from 1 to {MOST_BATCH}.")

@@ -140,7 +140,8 @@ class Camera:
         for decoded in arrival.decoder.decode(arrival.packet):
             # By our own clock, which neither jumps nor starts again with each connection.
             frame = replace(decoded, index=status.frames, time=arrival.at - self._started_at)
-            status.frames += 1
+            status.frames, status.decoder = status.frames + 1, frame.decoder
+            self._feed.choice.note(frame.decoder)
             if answer := self._stream.push(frame, arrival.at, newest=not self._backlog):
                 self._publish(Answer(frame, answer.key, answer.objects), arrival)
             else:

@@ -26,7 +26,7 @@ from keyhop.daemon.config_values import (
     origin_of,
 )
 from keyhop.errors import KeyhopError
-from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, BackendName, Mode, Precision
+from keyhop.options import DEFAULT_MIN_SCORE, MOST_BATCH, BackendName, DecoderName, Mode, Precision
 from keyhop.settings import read_settings
 from keyhop.video.urls import public_name, scheme_of, split_credentials, with_credentials
 
@@ -95,6 +95,7 @@ class CameraConfig(Section, frozen=True):
     transport: Literal["tcp", "udp"] = "tcp"
     verify_tls: bool = True
     loop: bool = False
+    decoder: DecoderName = "cpu"
 
     @field_validator("url")
     @classmethod

@@ -19,6 +19,7 @@ from keyhop.daemon.config import CameraConfig
 from keyhop.daemon.status import Status
 from keyhop.errors import KeyhopError
 from keyhop.video.decoder import Decoder
+from keyhop.video.hardware import DecoderChoice
 from keyhop.video.opening import open_file
 from keyhop.video.urls import is_endless, is_playlist, open_url
 
@@ -41,6 +42,7 @@ class Feed:
     def __init__(
         self, name: str, config: CameraConfig, status: Status, backlog: Backlog, *, vectors: bool
     ) -> None:
+        self.choice = DecoderChoice(config.decoder, name)
         self._name = name
         self._config = config
         self._status = status
@@ -102,15 +104,16 @@ class Feed:
             return f"reading failed ({type(error).__name__})"
 
     def _open(self) -> av.container.InputContainer:
-        config = self._config
+        config, device = self._config, self.choice.device()
         if config.is_file:
-            return open_file(Path(config.url))
+            return open_file(Path(config.url), device)
         return open_url(
             config.address(),
             open_seconds=config.open_timeout,
             read_seconds=config.read_timeout,
             transport=config.transport,
             verify=config.verify_tls,
+            device=device,
         )
 
     def _packets(self, container: av.container.InputContainer, decoder: Decoder) -> Iterator[av.Packet]:

@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from keyhop.options import DecoderName
+
 LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
 RECENT_RESULTS = 300
 RECENT_SECONDS = 30
@@ -35,6 +37,8 @@ class Status:
     """Why the source last failed, until it gives video again."""
     frame_fault: str | None = None
     """Why the last frame failed, until one does not."""
+    decoder: DecoderName | None = None
+    """What really decoded the last frame."""
     ended: bool = False
     view_moving: bool = False
     frames: int = 0

@@ -42,7 +42,8 @@ class Reporter:
         ]
         image = frame.rgb() if self._images else None
         width, height = frame.view.displayed
-        return FrameResult(frame.index, round(frame.time, 6), answer.key, detections, image, (width, height))
+        time = round(frame.time, 6)
+        return FrameResult(frame.index, time, answer.key, detections, image, (width, height), frame.decoder)
 
     def _number(self, track: int) -> int:
         if track not in self._numbers:

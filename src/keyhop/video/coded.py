@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from threading import Event
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from keyhop.errors import KeyhopError
 from keyhop.video.decoder import Decoder, Warn
@@ -17,9 +18,16 @@ from keyhop.video.urls import is_endless
 
 class CodedVideo:
     def __init__(
-        self, source: Source, warn: Warn, stack: ExitStack, interrupted: Event, *, vectors: bool
+        self,
+        source: Source,
+        warn: Warn,
+        stack: ExitStack,
+        interrupted: Event,
+        *,
+        vectors: bool,
+        device: HWAccel | None,
     ) -> None:
-        self.container = container = open_container(source, stack, interrupted)
+        self.container = container = open_container(source, stack, interrupted, device)
         self.live = source.live or (source.kind == "url" and is_endless(container))
         self.decoder = Decoder(container, warn, vectors=vectors, live=self.live, rate=source.fps)
         self.rate = self.decoder.rate

@@ -9,6 +9,7 @@ import numpy as np
 from keyhop.errors import KeyhopError
 from keyhop.video.frame import Frame, side_data
 from keyhop.video.geometry import View
+from keyhop.video.hardware import decoder_of
 
 MAX_PIXELS = 8192 * 8192
 # FFmpeg decodes a little while it opens a file, so these are needed from then on. It counts padded rows.
@@ -59,11 +60,12 @@ class Decoder:
         self._warn = warn
         self._codec = stream.codec_context
         self._codec.options = dict(DECODER_LIMITS)
-        vectors = vectors and self._codec.name in CODECS_WITH_VECTORS
+        vectors = vectors and self._codec.name in CODECS_WITH_VECTORS and not self._codec.is_hwaccel
         if vectors:
             self._codec.options["flags2"] = "+export_mvs"
-        if vectors or live:
+        if vectors or live or self._codec.is_hwaccel:
             # Frame threads hold frames back and export wrong vectors. Slice threads hide damage.
+            # With NVDEC, each thread would take one of the GPU's 32 surfaces.
             self._codec.thread_count = 1
         else:
             self._codec.thread_type = "AUTO"
@@ -153,7 +155,8 @@ class Decoder:
         if previous and view != previous:
             self._warn("the picture changes size", f"to {view.displayed} at frame {index}")
         self.count, self.lost, self._view = index + 1, False, view
-        return Frame(index, time, view, picture, continues=view == previous and not (jump or damaged))
+        continues = view == previous and not (jump or damaged)
+        return Frame(index, time, view, picture, continues, decoder_of(self._codec))
 
 
 def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:

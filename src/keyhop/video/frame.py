@@ -10,6 +10,7 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
+from keyhop.options import DecoderName
 from keyhop.video.geometry import Size, View
 
 
@@ -39,6 +40,7 @@ class Frame:
     picture: av.VideoFrame
     continues: bool
     """False for the first frame, and after a gap, damage or a change of size: nothing carries over."""
+    decoder: DecoderName = "cpu"
 
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """Upright uint8 [H, W, 3], stretched to `size` or as displayed."""

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from keyhop.errors import KeyhopError
 from keyhop.video.decoder import DECODER_LIMITS
@@ -22,20 +23,23 @@ READ_SECONDS = 20.0
 LATE_STREAM_SIGNATURES = (b"FLV", b"\0\0\1\xba")
 
 
-def open_container(source: Source, stack: ExitStack, interrupted: Event) -> av.container.InputContainer:
+def open_container(
+    source: Source, stack: ExitStack, interrupted: Event, device: HWAccel | None = None
+) -> av.container.InputContainer:
     """It stays open for as long as `stack` does."""
     try:
         if source.kind == "url":
-            return stack.enter_context(_open_remote(source.url, stack))
+            return stack.enter_context(_open_remote(source.url, stack, device))
         if source.kind == "pipe":
-            return stack.enter_context(_open(open_pipe(next(iter(source.paths), None), stack, interrupted)))
+            pipe = open_pipe(next(iter(source.paths), None), stack, interrupted)
+            return stack.enter_context(_open(pipe, device))
         path = source.paths[0]
         _require_content(path)
         if source.kind == "images":
             file = stack.enter_context(path.open("rb"))
             # Given the name, FFmpeg would go by the suffix, and take a % for a pattern.
             return stack.enter_context(_open(SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)))
-        return stack.enter_context(open_file(path))
+        return stack.enter_context(open_file(path, device))
     except OSError as error:
         raise KeyhopError(f"{error.strerror}. Check the path.") from error
     except av.FFmpegError as error:
@@ -48,17 +52,19 @@ def is_mp4(container: av.container.InputContainer) -> bool:
     return "mp4" in container.format.name.split(",")
 
 
-def open_file(path: Path) -> av.container.InputContainer:
+def open_file(path: Path, device: HWAccel | None = None) -> av.container.InputContainer:
     with path.open("rb") as file:
         unprobed = {"codec_whitelist": "none"} if file.read(4).startswith(LATE_STREAM_SIGNATURES) else {}
     # An absolute path, so that FFmpeg takes no colon in the name for a protocol.
-    return _open(str(path.absolute()), protocol_whitelist="file,crypto,data", **unprobed)
+    return _open(str(path.absolute()), device, protocol_whitelist="file,crypto,data", **unprobed)
 
 
-def _open(file: Any, protocol_whitelist: str = "none", **options: str) -> av.container.InputContainer:
+def _open(
+    file: Any, device: HWAccel | None = None, protocol_whitelist: str = "none", **options: str
+) -> av.container.InputContainer:
     """By default, a playlist can name nothing else to read."""
     options |= {**DECODER_LIMITS, "protocol_whitelist": protocol_whitelist}
-    return av.open(file, "r", options=options, metadata_errors="replace")
+    return av.open(file, "r", options=options, metadata_errors="replace", hwaccel=device)
 
 
 def _require_content(path: Path) -> None:
@@ -73,8 +79,8 @@ def _require_content(path: Path) -> None:
         raise KeyhopError("the file is empty. Copy or record it again.")
 
 
-def _open_remote(url: str, stack: ExitStack) -> av.container.InputContainer:
-    container = open_url(url, open_seconds=OPEN_SECONDS, read_seconds=READ_SECONDS)
+def _open_remote(url: str, stack: ExitStack, device: HWAccel | None) -> av.container.InputContainer:
+    container = open_url(url, open_seconds=OPEN_SECONDS, read_seconds=READ_SECONDS, device=device)
     # Opening decodes a picture, which tells the pixel format, unless the server could not go back for it.
     if not is_mp4(container) or all(each.format for each in container.streams.video if each.codec_context):
         return container
@@ -82,4 +88,4 @@ def _open_remote(url: str, stack: ExitStack) -> av.container.InputContainer:
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     download(url, copy, read_seconds=READ_SECONDS)
     copy.seek(0)
-    return _open(copy)
+    return _open(copy, device)

@@ -10,8 +10,10 @@ from threading import Event
 
 from keyhop.errors import KeyhopError
 from keyhop.files import refuse_url
+from keyhop.options import DecoderName
 from keyhop.video.coded import CodedVideo
 from keyhop.video.frame import Frame
+from keyhop.video.hardware import DecoderChoice
 from keyhop.video.images import ImageSequence
 from keyhop.video.sources import Source
 
@@ -21,7 +23,9 @@ log = logging.getLogger(__name__)
 class VideoReader:
     """Iterate once, inside a `with` block. Opening raises KeyhopError if the source holds no video."""
 
-    def __init__(self, video: Source | Path, *, vectors: bool = True, warn: bool = True) -> None:
+    def __init__(
+        self, video: Source | Path, *, vectors: bool = True, warn: bool = True, decoder: DecoderName = "cpu"
+    ) -> None:
         if not isinstance(video, Source):
             refuse_url(str(video))
         self.source = source = Source.of(video)
@@ -29,11 +33,19 @@ class VideoReader:
         self._interrupted = Event()
         self._damage: dict[str, str] = {}
         self._reported: set[str] = set()
+        self._choice = DecoderChoice(decoder, str(source))
         with self._naming_errors(), ExitStack() as stack:
             self._video: CodedVideo | ImageSequence = (
                 ImageSequence(source, self._note_damage)
                 if source.kind == "images"
-                else CodedVideo(source, self._note_damage, stack, self._interrupted, vectors=vectors)
+                else CodedVideo(
+                    source,
+                    self._note_damage,
+                    stack,
+                    self._interrupted,
+                    vectors=vectors,
+                    device=self._choice.device(),
+                )
             )
             self._stack = stack.pop_all()
         self.rate = self._video.rate
@@ -70,6 +82,7 @@ class VideoReader:
                         break
                     continue
                 self._report_damage()
+                self._choice.note(frame.decoder)
                 yield frame if started else replace(frame, continues=False)
                 started = True
             if not started:

@@ -10,6 +10,7 @@ from urllib import request
 from urllib.parse import quote, unquote
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from keyhop.errors import KeyhopError
 from keyhop.video.decoder import DECODER_LIMITS
@@ -85,6 +86,7 @@ def open_url(
     read_seconds: float,
     transport: Transport = "tcp",
     verify: bool = True,
+    device: HWAccel | None = None,
 ) -> av.container.InputContainer:
     """Raises KeyhopError, with a message that the caller puts the source's name in front of.
 
@@ -106,7 +108,11 @@ def open_url(
         options["rw_timeout"] = str(round(max(open_seconds, read_seconds) * 1e6))
     try:
         return av.open(
-            address, options=options, timeout=(open_seconds, read_seconds), metadata_errors="replace"
+            address,
+            options=options,
+            timeout=(open_seconds, read_seconds),
+            metadata_errors="replace",
+            hwaccel=device,
         )
     except av.FFmpegError as error:
         problem = _explain(error, scheme_of(url), open_seconds)

@@ -21,6 +21,7 @@ OF_CAMERAS = [
     (Gauge, "degraded", "Whether the detector has not run for longer than max_gap.", attrgetter("degraded")),
     (Gauge, "detector_age_seconds", "Since the last frame that the detector saw.", Status.detector_age),
     (Gauge, "view_moving", "Whether zone and line events are paused.", attrgetter("view_moving")),
+    (Gauge, "nvdec", "Whether NVDEC decoded the last frame.", lambda status: status.decoder == "nvdec"),
 ]
 OF_SINKS = [
     (Gauge, "up", "Whether the last attempt worked.", lambda sink: not sink.fault),

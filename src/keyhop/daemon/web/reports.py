@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from keyhop.daemon.camera import Camera
 from keyhop.daemon.service import Service
 from keyhop.daemon.status import Recent, State
-from keyhop.options import Mode
+from keyhop.options import DecoderName, Mode
 
 COUNTERS = {
     "frames": "Frames that came.",
@@ -30,6 +30,7 @@ class CameraReport(BaseModel):
     max_gap: float
     view_moving: bool
     mode: Mode
+    decoder: DecoderName | None = Field(description="What really decoded the last frame.")
     classes: list[str]
     threshold: float
     zones: dict[str, list[list[float]]]
@@ -68,6 +69,7 @@ def camera_report(service: Service, camera: Camera) -> CameraReport:
         detector_age=round(status.detector_age(), 3),
         view_moving=status.view_moving,
         mode=camera.mode,
+        decoder=status.decoder,
         removable=camera.name not in service.config.cameras,
         counts={name: getattr(status, name) for name in COUNTERS},
         recent=status.recent(),
