@@ -101,16 +101,27 @@ def read_config(folder: Path) -> PresetConfig:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise KeyhopError("it is over 1 MB, so it is not a preset. Check the path.")
-        return PresetConfig(**json.loads(path.read_bytes()))
+        return _config_of(json.loads(path.read_bytes()))
     except OSError as error:
         raise KeyhopError(f"{path}: {error.strerror}. Give a folder made by keyhop train.") from error
     except KeyhopError as error:
         raise KeyhopError(f"{path}: {error}") from error
-    except TypeError as error:
-        names = ", ".join(each.name for each in fields(PresetConfig))
-        raise KeyhopError(f"{path}: {first_line(error)}. The settings are: {names}.") from error
     except (ValueError, RecursionError) as error:
         raise KeyhopError(f"{path} is not valid JSON ({first_line(error)}). Correct it.") from error
+
+
+def _config_of(settings: object) -> PresetConfig:
+    """Checked without pydantic, which `keyhop --help` would have to wait for."""
+    names = [each.name for each in fields(PresetConfig)]
+    if not isinstance(settings, dict):
+        fault = "it holds no JSON object"
+    elif unknown := [name for name in settings if name not in names]:
+        fault = f"there is no setting {unknown[0]!r:.60}"
+    elif missing := [name for name in ("architecture", "backbone", "labels") if name not in settings]:
+        fault = f"{missing[0]} is not set"
+    else:
+        return PresetConfig(**settings)
+    raise KeyhopError(f"{fault}. The settings are: {', '.join(names)}.")
 
 
 def find_preset(model: str, weights: Path | None) -> tuple[PresetConfig, Path] | None:

@@ -1,21 +1,32 @@
 """Reading a file that users may have edited into a checked model, or one line that names the fault."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from keyhop.errors import KeyhopError, first_line
 
 MOST_BYTES = 1 << 20
 HIDDEN_KEY = "(a key that is not shown)"
 ABOUT_KEYS = {"extra_forbidden", "missing", "model_type"}
+NULLS = ("null", "Null", "NULL", "~")
 
 Model = TypeVar("Model", bound=BaseModel)
 Place = tuple[int | str, ...]
+
+
+class AsTyped(BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    """For a file that is read `as_typed`, in which a setting may still be given as YAML's null."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value in NULLS else value
 
 
 def read_settings(path: Path, model: type[Model], *, as_typed: bool = False, context: Any = None) -> Model:
@@ -26,13 +37,22 @@ def read_settings(path: Path, model: type[Model], *, as_typed: bool = False, con
     """
     try:
         with path.open("rb") as file:
-            if len(text := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-                raise KeyhopError(f"{path} is over 1 MB, so it is not a settings file. Check the path.")
-        if (fields := yaml.load(text, _TextLoader if as_typed else _SingleKeyLoader)) is None:
-            raise KeyhopError(f"{path} holds no settings. Fill it in, or check the path.")
-        return model.model_validate(fields, context=context)
+            text = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise KeyhopError(f"{path}: {error.strerror}. Check the path.") from error
+    if len(text) > MOST_BYTES:
+        raise KeyhopError(f"{path} is over 1 MB, so it is not a settings file. Check the path.")
+    return parse_settings(text, path, model, as_typed=as_typed, context=context)
+
+
+def parse_settings(
+    text: bytes, path: Path, model: type[Model], *, as_typed: bool = False, context: Any = None
+) -> Model:
+    """`read_settings`, for a file that has been read already. A pipe can be read only once."""
+    if (fields := parse_yaml(text, path, _TextLoader if as_typed else _SingleKeyLoader)) is None:
+        raise KeyhopError(f"{path} holds no settings. Fill it in, or check the path.")
+    try:
+        return model.model_validate(fields, context=context)
     except ValidationError as error:
         problem = _first(error)
         message = f"{path}, line {_line_of(text, problem['loc'])}: {first_problem(error)}."
@@ -40,13 +60,25 @@ def read_settings(path: Path, model: type[Model], *, as_typed: bool = False, con
             holder = problem["loc"] if problem["type"] == "model_type" else problem["loc"][:-1]
             message += f" The settings are: {', '.join(_model_at(model, holder).model_fields)}."
         raise KeyhopError(message + _pasted(text)) from None
+
+
+def parse_yaml(text: bytes, origin: object, loader: type = yaml.BaseLoader) -> Any:
+    """The default loader suits other programs' files: all values stay text, and any tag is passed over."""
+    try:
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         # An unquoted password that begins with * or ! is quoted back as an alias or a tag.
         cause = re.sub(r"(alias|tag|handle) ['\"].*", r"\1, so put the value in quotes", str(error.problem))
-        raise KeyhopError(f"{path}, line {line}: {cause}. Correct the YAML.{_pasted(text)}") from None
+        raise KeyhopError(f"{origin}, line {line}: {cause}. Correct the YAML.{_pasted(text)}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise KeyhopError(f"{path}: {first_line(error)}. Save it as YAML in UTF-8.") from error
+        raise KeyhopError(f"{origin}: {first_line(error)}. Save it as YAML in UTF-8.") from error
+
+
+def path_from(folder: Path, place: str | Path) -> Path:
+    """A path in a file of settings counts from that file's folder, or from a home folder."""
+    # Path's own method raises for a name such as ~lock.txt, which is nobody's home.
+    return folder / os.path.expanduser(place)  # noqa: PTH111
 
 
 def first_problem(error: ValidationError) -> str:

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +11,7 @@ from keyhop import KeyhopError
 from keyhop.backends.onnx_runtime import open_session
 from keyhop.detectors.label_files import read_labels
 from keyhop.detectors.onnx_file import digest_of
+from keyhop.detectors.settings import gather_settings
 from toy_detectors import LABELS, PLAIN, ULTRALYTICS, adapted, blocks, found_by, toy_detector
 
 BOXES = np.array([[40, 30, 120, 90], [200, 80, 280, 170]])
@@ -204,6 +208,17 @@ def test_a_settings_file_keeps_its_labels_as_text(toy, tmp_path):
     )
     detector = adapted(file)
     assert detector.labels == ["no", "007", "1.50"] and detector.reading.nms is None
+
+
+def test_a_settings_file_may_be_a_pipe_and_holds_numbers_truth_values_and_nulls():
+    reader, writer = os.pipe()
+    os.write(
+        writer, b"model: ~toy.onnx\nantialias: no\npad: [1, 02, 3]\nnms: null\nbox: ~\nunits:\nsize: 640\n"
+    )
+    os.close(writer)
+    stated = gather_settings(None, f"/dev/fd/{reader}").settings.model_dump(exclude_none=True)
+    os.close(reader)
+    assert stated == {"model": Path("/dev/fd/~toy.onnx"), "antialias": False, "pad": (1, 2, 3), "size": "640"}
 
 
 @pytest.mark.parametrize(

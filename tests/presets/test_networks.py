@@ -140,7 +140,7 @@ def test_a_pickle_is_not_opened(tmp_path):
         ({"backbone": "hf-hub:someone/model"}, "not a ResNet"),
         ({"reach": 0}, "reach is 0"),
         ({"labels": "cat"}, "labels is 'cat'"),
-        ({"chanels": 64}, "chanels.*The settings are"),
+        ({"chanels": 64}, "preset.json: there is no setting 'chanels'. The settings are"),
     ],
 )
 def test_faulty_settings_are_named(tmp_path, changes, cause):

@@ -1,6 +1,7 @@
 """The arguments that choose a model, which several commands share."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any, get_args
 
@@ -77,6 +78,6 @@ def _one_setting(text: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as nms=0.45")
     if not value.startswith(("[", "{")):
         return name, value
-    from keyhop.detectors.label_files import parse_as_text
+    from keyhop.settings import parse_yaml
 
-    return name, parse_as_text(value, f"--set {name}")
+    return name, parse_yaml(os.fsencode(value), f"--set {name}")

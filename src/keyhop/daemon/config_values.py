@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from pydantic_core import PydanticUseDefault
 
 from keyhop.bundle import Bundle
+from keyhop.settings import path_from
 
 MOST_NAME_CHARACTERS = 64
 MOST_NAME_BYTES = 200
@@ -82,7 +83,7 @@ def _checked_name(name: str) -> str:
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
-    return (origin_of(info).folder or Path()) / os.path.expanduser(path)  # noqa: PTH111
+    return path_from(origin_of(info).folder or Path(), path)
 
 
 def existing_file(path: Path, remedy: str = "Check the path") -> Path:

@@ -4,13 +4,11 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from keyhop.detectors.reading import MOST_LABELS
 from keyhop.errors import KeyhopError, first_line
 from keyhop.labels.text import read_text
+from keyhop.settings import parse_yaml
 
 MOST_BYTES = 4 << 20
 HOLDERS = ("names", "id2label", "labels")
@@ -21,17 +19,6 @@ def read_small_text(path: Path) -> str:
     if path.is_file() and path.stat().st_size > MOST_BYTES:
         raise KeyhopError(f"{path} is over {MOST_BYTES >> 20} MB, too much for settings. Check the path.")
     return read_text(path)
-
-
-def parse_as_text(text: str, origin: object) -> Any:
-    """YAML in which every value stays text, so that a label such as `no` or `007` is not changed."""
-    try:
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise KeyhopError(f"{origin}, line {line}: {error.problem}. Correct the YAML.") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise KeyhopError(f"{origin}: {first_line(error)}. Correct the YAML.") from error
 
 
 def given_labels(labels: object) -> list[str]:
@@ -56,7 +43,7 @@ def read_labels(path: Path) -> list[str]:
             )
         return listed_labels(lines, path)
     try:
-        names = json.loads(text) if suffix == ".json" else parse_as_text(text, path)
+        names = json.loads(text) if suffix == ".json" else parse_yaml(text.encode(), path)
     except (ValueError, RecursionError) as error:
         raise KeyhopError(f"{path}: {first_line(error)}. Correct the JSON.") from error
     if isinstance(names, dict):

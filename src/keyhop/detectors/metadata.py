@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keyhop.detectors.label_files import listed_labels
-from keyhop.detectors.settings import DetectorSettings, checked
+from keyhop.detectors.settings import DetectorSettings, checked_settings
 from keyhop.errors import KeyhopError, first_line
 
 OWN_KEY = "keyhop"
@@ -28,7 +28,7 @@ def input_settings(metadata: Mapping[str, str], path: Path) -> DetectorSettings:
         fields |= {"color": "rgb", "scale": 1 / 255, "antialias": False}
         if isinstance(sides := _literal(metadata, "imgsz", path), list | tuple) and len(sides) == 2:
             fields["size"] = f"{sides[1]}x{sides[0]}"
-    settings = checked(fields, f"{path}: its metadata")
+    settings = checked_settings(fields, f"{path}: its metadata")
     if OWN_KEY not in metadata:
         return settings
     origin = f"{path}: {OWN_KEY} in its metadata"
@@ -36,7 +36,7 @@ def input_settings(metadata: Mapping[str, str], path: Path) -> DetectorSettings:
         raise KeyhopError(f"{origin} is not a JSON object. Correct it or remove it.")
     if "labels" in own:
         own["labels"] = listed_labels(own["labels"], origin)
-    return checked(own, origin).over(settings)
+    return checked_settings(own, origin).over(settings)
 
 
 def output_settings(metadata: Mapping[str, str], path: Path, fitting: list[str]) -> DetectorSettings:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from keyhop.detectors.label_files import parse_as_text
 from keyhop.detectors.reading import Output
 from keyhop.errors import KeyhopError, first_line
+from keyhop.settings import parse_yaml
 
 Groups = dict[str, dict[str, str]]
 
@@ -19,7 +19,7 @@ ROW_PARSERS = ("NvDsInferParseYolo", "NvDsInferParseYoloCuda")
 def nvinfer_groups(text: str, path: Path) -> Groups | None:
     """None if this is not such a config."""
     if re.search(r"^property *:", text, re.MULTILINE):
-        groups = parse_as_text(text, path)
+        groups = parse_yaml(text.encode(), path)
         return {name: _flat_group(groups, name, path) for name in ("property", "class-attrs-all")}
     if not re.search(r"^[ \t]*\[property\]", text, re.MULTILINE):
         return None

@@ -7,14 +7,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
-from keyhop.detectors.label_files import given_labels, parse_as_text, read_small_text
+from keyhop.detectors.label_files import given_labels, read_small_text
 from keyhop.detectors.nvinfer import nvinfer_groups, nvinfer_settings
 from keyhop.detectors.reading import BoxLayout, Output, Resize, Scores, Units
 from keyhop.errors import KeyhopError
 from keyhop.options import Settings
-from keyhop.settings import first_problem, read_settings
+from keyhop.settings import AsTyped, first_problem, parse_settings, path_from
 
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".txt", ".ini", ".cfg", ".conf")
 Role = Literal["candidates", "boxes", "scores", "labels", "count"]
@@ -49,8 +49,10 @@ Level = Annotated[int, Field(ge=0, le=255)]
 Channels = BeforeValidator(_each_channel)
 
 
-class DetectorSettings(BaseModel, extra="forbid", frozen=True, coerce_numbers_to_str=True):
+class DetectorSettings(AsTyped):
     """None is not stated. docs/detectors.md says what each means."""
+
+    model_config = ConfigDict(frozen=True)
 
     model: Path | None = None
     labels: Any = None
@@ -102,7 +104,7 @@ def gather_settings(model: str | None, settings: Settings | None, size: int | st
     stated = Stated()
     for each in [*given, {"size": size}]:
         new = (
-            Stated(settings=checked(each, "The settings"))
+            Stated(settings=checked_settings(each, "The settings"))
             if isinstance(each, Mapping)
             else _read_file(Path(each))
         )
@@ -117,7 +119,7 @@ def gather_settings(model: str | None, settings: Settings | None, size: int | st
     return stated.model_copy(update={"settings": stated.settings.model_copy(update=update)})
 
 
-def checked(fields: Mapping[str, Any], origin: object) -> DetectorSettings:
+def checked_settings(fields: Mapping[str, Any], origin: object) -> DetectorSettings:
     try:
         return DetectorSettings.model_validate(dict(fields))
     except ValidationError as error:
@@ -126,19 +128,14 @@ def checked(fields: Mapping[str, Any], origin: object) -> DetectorSettings:
 
 
 def _read_file(path: Path) -> Stated:
-    """Paths in a file count from its folder."""
     text, usual_output = read_small_text(path), None
     if groups := nvinfer_groups(text, path):
         fields, usual_output = nvinfer_settings(groups, path)
-        settings = checked(fields, path)
+        settings = checked_settings(fields, path)
     else:
-        settings = read_settings(path, DetectorSettings)
-        if settings.labels is not None:
-            settings = settings.model_copy(update={"labels": parse_as_text(text, path).get("labels")})
+        settings = parse_settings(text.encode(), path, DetectorSettings, as_typed=True)
     places = {name: getattr(settings, name) for name in ("model", "labels")}
     moved = {
-        name: path.parent / Path(place).expanduser()
-        for name, place in places.items()
-        if isinstance(place, str | Path)
+        name: path_from(path.parent, each) for name, each in places.items() if isinstance(each, str | Path)
     }
     return Stated(settings=settings.model_copy(update=moved), usual_output=usual_output)

@@ -182,3 +182,14 @@ def test_a_wrong_config_is_named_with_its_cause(tmp_path, old, new, message):
     text = "model: {architecture: tsfa, backbone: resnet18}\nstages:\n- data: here\n  steps: 9\n"
     with pytest.raises(KeyhopError, match=rf"a\.yaml.*{message}"):
         read_recipe(write(tmp_path / "a.yaml", text.replace(old, new)))
+
+
+def test_a_config_keeps_names_as_they_are_typed(tmp_path):
+    text = (
+        "model: {architecture: tsfa, backbone: resnet18, labels: [no, 007, 1.50], frozen_norm: no}\n"
+        "stages: [{data: {labels: 2024, rename: {01: on}}, steps: 1_000, epochs: null}]\n"
+    )
+    recipe = read_recipe(write(tmp_path / "a.yaml", text))
+    config, (stage,) = recipe.preset([]), recipe.stages
+    assert (config.labels, config.frozen_norm, stage.steps) == (["no", "007", "1.50"], False, 1000)
+    assert (stage.data[0].labels, stage.data[0].rename) == (tmp_path / "2024", {"01": "on"})

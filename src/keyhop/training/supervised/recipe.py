@@ -4,12 +4,12 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, create_model, field_validator, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
 from keyhop.errors import KeyhopError
 from keyhop.labels import class_key
 from keyhop.preset_config import PresetConfig, read_config
-from keyhop.settings import read_settings
+from keyhop.settings import AsTyped, path_from, read_settings
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 MOST_STEPS = 100_000_000
@@ -19,7 +19,7 @@ GROUP_FRAMES = 10
 Count = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 
 
-class _Settings(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True):
+class _Settings(AsTyped, allow_inf_nan=False):
     pass
 
 
@@ -28,11 +28,11 @@ _FIELDS: dict[str, Any] = {each.name: (each.type, None) for each in fields(Prese
 ModelSettings = create_model("ModelSettings", __base__=_Settings, **_FIELDS)
 
 
-class Source(_Settings):
+class DataSource(_Settings):
     labels: Path
     footage: Path | None = None
     """Where the pictures or videos are, if not in the layout's usual place."""
-    rename: dict[str, str] = {}
+    rename: dict[str, str] = Field(default={})
     frames_per_video: Count | None = None
     pictures_per_class: Count | None = None
 
@@ -43,7 +43,7 @@ class Source(_Settings):
 
 
 class Stage(_Settings):
-    data: list[Source] = Field(min_length=1, max_length=1000)
+    data: list[DataSource] = Field(min_length=1, max_length=1000)
     steps: Count | None = None
     epochs: Annotated[float, Field(gt=0, le=100_000)] | None = None
     frames: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -53,7 +53,7 @@ class Stage(_Settings):
     optimizer: Literal["sgd", "adamw"] = "sgd"
     learning_rate: float = Field(default=2.5e-4, gt=0, le=1e12)
     warmup_steps: int = Field(default=0, ge=0, le=MOST_STEPS)
-    drop_steps: list[Count] = []
+    drop_steps: list[Count] = Field(default=[])
     """After each, the rate is a tenth of what it was."""
     weight_decay: float = Field(default=5e-4, ge=0, le=1)
     clip_norm: float = Field(default=35, gt=0)
@@ -122,21 +122,17 @@ def find_recipe(name: Path) -> Path:
 
 def read_recipe(path: Path, data: Path | None = None) -> Recipe:
     """Its paths start from its own folder, and those of its data from `data` if that is given."""
-    recipe = read_settings(path, Recipe)
+    recipe = read_settings(path, Recipe, as_typed=True)
     home = Path() if path in SHIPPED.values() else path.parent
-
-    def from_folder(folder: Path, place: Path | None) -> Any:
-        return place and folder / Path(place).expanduser()
-
+    recipe.start, recipe.output = (each and path_from(home, each) for each in (recipe.start, recipe.output))
+    for source in (source for stage in recipe.stages for source in stage.data):
+        source.labels = path_from(data or home, source.labels)
+        source.footage = source.footage and path_from(data or home, source.footage)
     try:
-        recipe.start, recipe.output = (from_folder(home, place) for place in (recipe.start, recipe.output))
-        for source in (source for stage in recipe.stages for source in stage.data):
-            source.labels = from_folder(data or home, source.labels)
-            source.footage = from_folder(data or home, source.footage)
         # Before the labels are read, which can take minutes.
         config = recipe.preset(["any"])
         for stage in recipe.stages:
             stage.clip_frames(config)
-    except (KeyhopError, RuntimeError) as error:
+    except KeyhopError as error:
         raise KeyhopError(f"{path}: {error}") from error
     return recipe

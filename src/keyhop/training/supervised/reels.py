@@ -12,7 +12,7 @@ from tqdm import tqdm
 from keyhop.errors import KeyhopError
 from keyhop.labels import Labels, class_key, read_dataset
 from keyhop.training.supervised.footage import Footage, find_footage, require_match
-from keyhop.training.supervised.recipe import Recipe, Source
+from keyhop.training.supervised.recipe import DataSource, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +53,13 @@ class Library:
             raise KeyhopError(f"{self._sources[0].labels} has no box to learn from. Check the labels.")
         return sorted(names.values())
 
-    def reels(self, source: Source, model_labels: list[str]) -> list[Reel]:
+    def reels(self, source: DataSource, model_labels: list[str]) -> list[Reel]:
         key = source.model_dump_json(include={"labels", "footage", "rename"})
         if key not in self._reels:
             self._reels[key] = self._load(source, model_labels)
         return self._reels[key]
 
-    def _names(self, source: Source) -> dict[str, str]:
+    def _names(self, source: DataSource) -> dict[str, str]:
         """From the name of each class that has a box to learn from, to the name that it trains under."""
         names = {name for each in self._datasets[source.labels] for name in set(each.classes[~each.ignored])}
         renames = {class_key(old): new for old, new in source.rename.items()}
@@ -69,7 +69,7 @@ class Library:
             )
         return {name: renames.get(class_key(name), name) for name in sorted(names)}
 
-    def _load(self, source: Source, model_labels: list[str]) -> list[Reel]:
+    def _load(self, source: DataSource, model_labels: list[str]) -> list[Reel]:
         known = {class_key(name): number for number, name in enumerate(model_labels)}
         names = self._names(source)
         numbers = {old: known[class_key(new)] for old, new in names.items() if class_key(new) in known}
@@ -91,7 +91,7 @@ class Library:
         return reels
 
 
-def clip_starts(reels: list[Reel], source: Source, spacing: int) -> np.ndarray:
+def clip_starts(reels: list[Reel], source: DataSource, spacing: int) -> np.ndarray:
     """[N, 2]: the reel and the position of each clip in an epoch. `spacing` is between those of a video."""
     taken: Counter[int] = Counter()
     starts = []
@@ -122,7 +122,7 @@ def _read_whole_labels(path: Path) -> list[Labels]:
     return dataset
 
 
-def _reel(labels: Labels, source: Source, numbers: dict[str, int], alone: bool) -> Reel | None:
+def _reel(labels: Labels, source: DataSource, numbers: dict[str, int], alone: bool) -> Reel | None:
     boxes = np.zeros(len(labels.frames), BOX_COLUMNS)
     boxes["position"], boxes["box"], boxes["track"] = labels.positions, labels.boxes, labels.tracks
     boxes["class"] = [numbers.get(name, -1) for name in labels.classes]
