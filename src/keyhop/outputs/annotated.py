@@ -1,18 +1,30 @@
 """A video with the results drawn on it, which plays in a browser and keeps the source's timing."""
 
+import colorsys
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
-import supervision
 
 from keyhop.files import writing
 from keyhop.results import FrameResult
 
 TIME_BASE = Fraction(1, 90_000)
-BT709 = 1
+BT709, BT601 = 1, 6
+ENCODER_OPTIONS = {
+    # The quickest search, with the two tools that save the most bytes for their time switched on again.
+    "preset": "ultrafast",
+    "x264-params": "cabac=1:deblock=0,0",
+    "crf": "21",
+    # With uneven timestamps, the reordering of B-frames makes MP4 misstate the duration.
+    "bf": "0",
+}
+FONT = cv2.FONT_HERSHEY_SIMPLEX
+WHITE = (255, 255, 255)
+# Each hue is a golden section from the last, so that tracks with near numbers look unlike.
+PALETTE = [[255 * part for part in colorsys.hsv_to_rgb(step * 0.618 % 1, 0.9, 0.8)] for step in range(21)]
 
 
 class AnnotatedVideo:
@@ -27,14 +39,14 @@ class AnnotatedVideo:
             self._container = av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"})
 
     def write(self, result: FrameResult) -> None:
-        drawn = draw(result)
+        image = draw(result)
         # Browsers need 4:2:0, and that needs even sides.
-        rows, columns = (side % 2 for side in drawn.shape[:2])
-        image = np.asarray(cv2.copyMakeBorder(drawn, 0, rows, 0, columns, cv2.BORDER_REPLICATE), np.uint8)
+        rows, columns = (side % 2 for side in image.shape[:2])
+        if rows or columns:
+            image = cv2.copyMakeBorder(image, 0, rows, 0, columns, cv2.BORDER_REPLICATE)
         stream = self._stream = self._stream or self._add_stream(image)
-        picture = av.VideoFrame.from_ndarray(image, format="bgr24").reformat(
-            stream.width, stream.height, "yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
-        )
+        planes = np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), np.uint8)
+        picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p").reformat(stream.width, stream.height)
         picture.pts = max(round(result.time / TIME_BASE), self._last_pts + 1)
         picture.time_base = TIME_BASE
         if self._last_pts >= 0:
@@ -59,12 +71,12 @@ class AnnotatedVideo:
         self._stream = stream
 
     def _add_stream(self, image: np.ndarray) -> av.VideoStream:
-        # No B-frames: with uneven timestamps, their reordering makes MP4 misstate the duration.
-        stream = self._container.add_stream("libx264", options={"preset": "veryfast", "crf": "21", "bf": "0"})
+        stream = self._container.add_stream("libx264", options=dict(ENCODER_OPTIONS))
         encoder = stream.codec_context
         encoder.height, encoder.width = image.shape[:2]
         encoder.time_base = stream.time_base = TIME_BASE
-        encoder.colorspace = encoder.color_primaries = encoder.color_trc = BT709
+        encoder.colorspace = BT601  # OpenCV's matrix.
+        encoder.color_primaries = encoder.color_trc = BT709
         encoder.thread_type = "FRAME"
         return stream
 
@@ -74,15 +86,17 @@ def draw(result: FrameResult) -> np.ndarray:
     assert result.image is not None, "Drawing needs results made with images=True."
     image: np.ndarray = cv2.cvtColor(result.image, cv2.COLOR_RGB2BGR)
     scale = max(0.6, min(image.shape[:2]) / 540)
-    by_track = supervision.ColorLookup.TRACK
-    detections = result.to_supervision()
-    captions = [f"{found.label} #{found.track} {found.score:.2f}" for found in result.detections]
-    image = supervision.BoxAnnotator(thickness=round(2 * scale), color_lookup=by_track).annotate(
-        image, detections
-    )
-    # Captions go above their boxes, so lower those that would leave the picture.
-    detections.xyxy[:, 1] = np.maximum(detections.xyxy[:, 1], 18 * scale)
-    labeller = supervision.LabelAnnotator(
-        text_scale=0.45 * scale, text_padding=round(3 * scale), color_lookup=by_track
-    )
-    return labeller.annotate(image, detections, captions)
+    size, padding = 0.45 * scale, round(3 * scale)
+    marks = [
+        (found, [*map(round, found.box)], PALETTE[found.track % len(PALETTE)]) for found in result.detections
+    ]
+    for _, box, colour in marks:
+        cv2.rectangle(image, box[:2], box[2:], colour, round(2 * scale))
+    for found, (left, top, _, _), colour in marks:
+        caption = f"{found.label} #{found.track} {found.score:.2f}"
+        width, height = (side + 2 * padding for side in cv2.getTextSize(caption, FONT, size, 1)[0])
+        # A caption goes above its box, but stays in the picture.
+        left, bottom = max(0, min(left, image.shape[1] - width)), max(top, height)
+        cv2.rectangle(image, (left, bottom - height), (left + width, bottom), colour, cv2.FILLED)
+        cv2.putText(image, caption, (left + padding, bottom - padding), FONT, size, WHITE, 1, cv2.LINE_AA)
+    return image

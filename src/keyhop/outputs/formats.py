@@ -31,6 +31,7 @@ class Sink(Protocol):
 
 def open_sink(kind: Kind, path: Path | None, source: "Source", labels: Sequence[str]) -> Sink:
     """With no path, a text format goes to standard output."""
+    from keyhop.outputs.annotated import AnnotatedVideo
     from keyhop.outputs.coco import Coco
     from keyhop.outputs.json_lines import JsonLines
     from keyhop.outputs.mot import MotChallenge
@@ -48,6 +49,4 @@ def open_sink(kind: Kind, path: Path | None, source: "Source", labels: Sequence[
     assert path is not None, "Only text goes to standard output."
     if kind == "parquet":
         return Parquet(path, video)
-    from keyhop.outputs.annotated import AnnotatedVideo  # Slow to import.
-
     return AnnotatedVideo(path)
