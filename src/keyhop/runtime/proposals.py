@@ -1,4 +1,4 @@
-"""The NMS that a two-stage detector needs between its graphs and after them."""
+"""NMS, after a detector that has none and between the graphs of a two-stage one."""
 
 import cv2
 import numpy as np
@@ -27,6 +27,17 @@ def suppress(boxes: np.ndarray, overlap: float, most: int) -> np.ndarray:
         count *= 2
 
 
+def suppress_by_label(found: Objects, overlap: float, most: int) -> Objects:
+    """Each label's boxes are moved apart from the others', so that one pass serves all."""
+    return found[suppress(found.boxes.clip(-1, 2) + 4.0 * found.labels[:, None], overlap, most)]
+
+
+def ranked(found: Objects, weakest: float) -> Objects:
+    """Those that score at least `weakest`, best first."""
+    strong = np.flatnonzero(found.scores >= weakest)
+    return found[strong[np.argsort(-found.scores[strong], kind="stable")]]
+
+
 def choose_proposals(boxes: np.ndarray, logits: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
     """From the RPN's candidates to boxes [slots, 4], and a mask of those that are not padding."""
     boxes = boxes[(logits > PADDING_LOGIT) & (sizes(boxes) > 0).all(-1)]
@@ -37,8 +48,4 @@ def choose_proposals(boxes: np.ndarray, logits: np.ndarray, slots: int) -> tuple
 
 
 def choose_detections(found: Objects, weakest: float) -> Objects:
-    """NMS within each label, best first."""
-    order = np.argsort(-found.scores, kind="stable")
-    found = found[order[found.scores[order] >= weakest]]
-    apart = found.boxes + 2.0 * found.labels[:, None]
-    return found[suppress(apart, DETECTION_OVERLAP, MOST_DETECTIONS)]
+    return suppress_by_label(ranked(found, weakest), DETECTION_OVERLAP, MOST_DETECTIONS)

@@ -13,6 +13,7 @@ import numpy as np
 from keyhop.boxes import best_pairs, iou
 from keyhop.runtime.accurate import walk
 from keyhop.runtime.objects import Objects
+from keyhop.runtime.proposals import ranked
 from keyhop.runtime.strides import Sampling
 from keyhop.runtime.supports import Support
 
@@ -41,9 +42,7 @@ class BoxAggregator:
             found = support.entry
             carried = walk(found.boxes, support.inwards)[-1].clip(0, 1)
             frames.setdefault(support.offset, Objects.detected(carried, found.scores, found.labels))
-        voted = vote(frames)
-        order = np.argsort(-voted.scores, kind="stable")
-        voted = voted[order[voted.scores[order] >= self.weakest]]
+        voted = ranked(vote(frames), self.weakest)
         return Objects.detected(voted.boxes, voted.scores, voted.labels)
 
 
@@ -60,10 +59,11 @@ def vote(frames: dict[int, Objects]) -> Objects:
         # Of a detector's several guesses at one object, the strong should meet the strong.
         strength = np.sqrt(found.scores[:, None] * nodes.scores)
         rows, columns = best_pairs(np.where(overlaps >= SAME_OBJECT, overlaps * strength, 0), 1e-9)
-        new = np.setdiff1d(np.arange(len(found)), rows)
-        node_of = np.empty(len(found), int)
-        node_of[rows], node_of[new] = columns, len(nodes) + np.arange(len(new))
-        nodes += found[new]
+        node_of = np.full(len(found), -1)
+        node_of[rows] = columns
+        if len(new := np.flatnonzero(node_of < 0)):
+            node_of[new] = len(nodes) + np.arange(len(new))
+            nodes += found[new]
         joined.append(node_of)
 
     node_of, distances = np.concatenate(joined), np.abs(list(frames))
