@@ -7,7 +7,9 @@ import pytest
 
 from footage import run_keyhop
 from keyhop import KeyhopError
+from keyhop.boxes import iou
 from keyhop.cli import main
+from keyhop.evaluation import pool
 from keyhop.evaluation.scoring import score
 from keyhop.labels import read_labels
 from labelled_sets import Scene, coco, mot_rows, scene, write, write_mot, write_results, write_vid, xywh
@@ -210,3 +212,16 @@ def test_results_of_another_size_or_of_too_few_videos_are_refused(tmp_path):
         evaluate(path, labels)
     with pytest.raises(KeyhopError, match=r"no results for 1 of the 2 .* second\.jsonl"):
         evaluate(path.parent, labels)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_sweep_finds_every_pair_that_overlaps(seed, monkeypatch):
+    monkeypatch.setattr(pool, "PAIRS_AT_ONCE", 50)
+    random, (found, truth) = np.random.default_rng(seed), np.zeros((2, 200), pool.SHARED_COLUMNS)
+    for table in (found, truth):
+        corners = random.uniform(-30, 30, (len(table), 2))
+        table["box"] = np.hstack([corners, corners + random.exponential(5, corners.shape)])
+        table["frame"] = np.sort(random.integers(4, size=len(table)))
+    expected = iou(found["box"][:, None], truth["box"]) * (found["frame"][:, None] == truth["frame"])
+    ours, theirs, overlaps = pool.overlapping(found, truth)
+    assert len(ours) == np.count_nonzero(expected) > 0 and np.array_equal(overlaps, expected[ours, theirs])

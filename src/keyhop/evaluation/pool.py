@@ -8,11 +8,12 @@ import numpy as np
 from keyhop.boxes import iou
 from keyhop.evaluation.runs import Run
 from keyhop.labels import Labels, class_key
+from keyhop.labels.truth import MOST_PIXELS
 
 SHARED_COLUMNS = [("video", int), ("frame", int), ("box", float, 4), ("class", int), ("track", int)]
 FOUND_COLUMNS = [*SHARED_COLUMNS, ("score", float)]
 TRUTH_COLUMNS = [*SHARED_COLUMNS, ("ignored", bool), ("distractor", bool)]
-PAIRS_AT_ONCE = 1_000_000
+PAIRS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,25 @@ def split_by(table: np.ndarray, column: str, count: int) -> list[np.ndarray]:
     return np.split(table, np.searchsorted(table[column], np.arange(1, count)))
 
 
-def pairs_in_frames(found: np.ndarray, truth: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The rows of every detection and true box that share a frame, a bounded number at a time."""
-    starts, ends = (np.searchsorted(truth["frame"], found["frame"], side) for side in ("left", "right"))
-    step = max(1, PAIRS_AT_ONCE // (ends - starts).max(initial=1))
-    for first in range(0, len(found), step):
-        rows = np.arange(first, min(first + step, len(found)))
-        counts = ends[rows] - starts[rows]
-        offsets = np.repeat(starts[rows] - (counts.cumsum() - counts), counts)
-        yield np.repeat(rows, counts), np.arange(counts.sum()) + offsets
+def overlapping(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of every detection and true box that overlap on one frame, and their IoU."""
+    # With the frames laid side by side, a detection can only meet a run of the boxes in order from the left.
+    (lefts, rights), (true_lefts, true_rights) = (
+        table["frame"] * 4 * MOST_PIXELS + np.floor(table["box"][:, ::2].T).astype(np.int64)
+        for table in (found, truth)
+    )
+    order = np.argsort(true_lefts, kind="stable")
+    starts = np.searchsorted(np.maximum.accumulate(true_rights[order]), lefts)
+    counts = (np.searchsorted(true_lefts[order], rights, "right") - starts).clip(0)
+    pieces = []
+    for rows in np.array_split(np.arange(len(found)), 1 + counts.sum() // PAIRS_AT_ONCE):
+        runs = counts[rows]
+        ours = np.repeat(rows, runs)
+        theirs = order[np.arange(runs.sum()) + np.repeat(starts[rows] - (runs.cumsum() - runs), runs)]
+        overlaps = iou(found["box"][ours], truth["box"][theirs])
+        pieces.append([column[overlaps > 0] for column in (ours, theirs, overlaps)])
+    ours, theirs, overlaps = map(np.concatenate, zip(*pieces, strict=True))
+    return ours, theirs, overlaps
 
 
 def _class_numbers(names: Iterable[str], numbers: dict[str, int]) -> list[int]:
@@ -82,8 +93,7 @@ def _found_table(run: Run, labels: Labels, numbers: dict[str, int], truth: np.nd
     if labels.incomplete:
         # A detection on no labelled object may be on one that was left out, so it is no error.
         counts = ~np.isin(table["class"], _class_numbers(labels.incomplete, numbers))
-        for ours, theirs in pairs_in_frames(table, truth):
-            alike = table["class"][ours] == truth["class"][theirs]
-            counts[ours[alike & (iou(table["box"][ours], truth["box"][theirs]) >= 0.5)]] = True
+        ours, theirs, overlaps = overlapping(table, truth)
+        counts[ours[(table["class"][ours] == truth["class"][theirs]) & (overlaps >= 0.5)]] = True
         scored &= counts
     return table[scored]

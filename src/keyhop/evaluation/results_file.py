@@ -1,7 +1,7 @@
 """Results that a user names, which another program may have written or a person edited."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
@@ -13,7 +13,7 @@ from keyhop.labels.text import json_fault, read_text
 from keyhop.labels.truth import MOST_FRAMES, MOST_PIXELS, box_text
 from keyhop.settings import first_problem
 
-COLUMNS = [("frame", int), ("box", float, 4), ("score", float), ("label", object), ("track", int)]
+COLUMNS = np.dtype([("frame", int), ("box", float, 4), ("score", float), ("label", object), ("track", int)])
 
 Coordinate = Annotated[float, Field(gt=-MOST_PIXELS, lt=MOST_PIXELS, allow_inf_nan=False)]
 
@@ -32,12 +32,19 @@ class _Record(TypedDict):
     key: NotRequired[bool | None]
 
 
+class _Frame(NamedTuple):
+    line: int
+    time: float | None
+    key: bool
+    found: np.ndarray
+
+
 _RECORD = TypeAdapter(_Record)
 
 
 def read_results(path: Path) -> tuple[Run, np.ndarray]:
     """The run, and the line of each of its frames. A detection with no track gets a negative one."""
-    records: dict[int, tuple[int, _Record]] = {}
+    frames: dict[int, _Frame] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not (line := line.strip("\x1a\ufeff \t")):
             continue
@@ -49,30 +56,35 @@ def read_results(path: Path) -> tuple[Run, np.ndarray]:
             raise KeyhopError(
                 f"{path}, line {number}: {cause}. Give one whole frame a line, as keyhop detect does."
             ) from error
-        if (first := records.setdefault(record["frame"], (number, record))[0]) != number:
+        if (frame := record["frame"]) in frames:
             raise KeyhopError(
-                f"{path}, line {number}: frame {record['frame']} is on line {first} too. "
+                f"{path}, line {number}: frame {frame} is on line {frames[frame].line} too. "
                 "Keep one video in a file, with one line for each frame."
             )
-    if not records:
+        rows = [
+            (
+                frame,
+                each["box"],
+                each["score"],
+                each["label"],
+                -1 if each.get("track") is None else each["track"],
+            )
+            for each in record["detections"]
+        ]
+        frames[frame] = _Frame(number, record.get("time"), bool(record.get("key")), np.array(rows, COLUMNS))
+    if not frames:
         raise KeyhopError(f"{path} holds no results. Write them with keyhop detect.")
-    for expected, frame in enumerate(sorted(records)):
+    for expected, frame in enumerate(sorted(frames)):
         if frame != expected:
             raise KeyhopError(
-                f"{path}, line {records[frame][0]}: frame {frame} is here, but frame {expected} is missing. "
+                f"{path}, line {frames[frame].line}: frame {frame} is here, but frame {expected} is missing. "
                 "Give a line for every frame, counting from 0."
             )
-    lines, ordered = zip(*(records[frame] for frame in range(len(records))), strict=True)
-    rows = [
-        (frame, each["box"], each["score"], each["label"], -1 if each.get("track") is None else each["track"])
-        for frame, record in enumerate(ordered)
-        for each in record["detections"]
-    ]
-    found = np.array(rows, COLUMNS)
+    lines, times, keys, tables = zip(*(frames[frame] for frame in range(len(frames))), strict=True)
+    found = np.concatenate(tables, dtype=COLUMNS)
     if len(wrong := found[(found["box"][:, 2:] < found["box"][:, :2]).any(1)]):
         raise KeyhopError(
             f"{path}, line {lines[wrong['frame'][0]]}: the box {box_text(wrong['box'][0])} has a negative "
             "width or height. Write boxes as x1, y1, x2, y2."
         )
-    times = np.array([record.get("time") for record in ordered], float)
-    return Run(times, np.array([bool(record.get("key")) for record in ordered]), found), np.array(lines)
+    return Run(np.array(times, float), np.array(keys), found), np.array(lines)

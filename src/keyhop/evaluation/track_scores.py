@@ -22,11 +22,11 @@ def track_scores(pool: Pool) -> dict[str, float]:
     return dict(zip(NAMES, (100 * np.mean(scores, axis=0)).tolist(), strict=True))
 
 
-def _as_frames(table: np.ndarray, frames: np.ndarray) -> tuple[list[list[int]], list[list[tuple]]]:
+def _as_frames(table: np.ndarray, frames: np.ndarray) -> tuple[list[list[int]], list[np.ndarray]]:
     """The ids and boxes on each of `frames`. A box with no track is a track of its own."""
     alone = table["track"].max(initial=0) + 1 + np.arange(len(table))
     ids = np.where(table["track"] < 0, alone, table["track"]).tolist()
-    boxes = list(map(tuple, table["box"].tolist()))
+    boxes = np.ascontiguousarray(table["box"])
     spans = _spans(table, frames)
     return [ids[span] for span in spans], [boxes[span] for span in spans]
 

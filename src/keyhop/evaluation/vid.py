@@ -3,7 +3,7 @@
 import numpy as np
 
 from keyhop.boxes import iou, sizes
-from keyhop.evaluation.pool import Pool, pairs_in_frames
+from keyhop.evaluation.pool import Pool, overlapping
 
 PROTOCOL = "ImageNet VID as in FGFA, with motion IoU computed from the labels"
 PIXEL_TOLERANCE = 10
@@ -15,8 +15,8 @@ SPLITS = {"map": SPEEDS, "slow": ("slow",), "medium": ("medium",), "fast": ("fas
 
 def vid_accuracy(pool: Pool) -> dict[str, float | None]:
     """mAP in percent over all boxes and in each split, or None for a split that holds no box."""
-    truth, found = pool.truth, pool.found
-    motion = motion_iou(truth)
+    truth, found = _inclusive(pool.truth), _inclusive(pool.found)
+    motion = _motion_iou(truth)
     speeds = np.select([motion > SLOW_ABOVE, motion >= FAST_BELOW, motion < FAST_BELOW], [0, 1, 2], 3)
     matches, nearest, present = _match(found, truth, speeds)
     ranked = np.lexsort([-found["score"], found["class"]])
@@ -38,11 +38,11 @@ def vid_accuracy(pool: Pool) -> dict[str, float | None]:
     return report
 
 
-def motion_iou(truth: np.ndarray) -> np.ndarray:
+def _motion_iou(truth: np.ndarray) -> np.ndarray:
     """Each box's mean IoU with its own track on the ten frames either side, or NaN if it has none there."""
     order = np.lexsort([truth[column] for column in ("frame", "track", "class", "video")])
     rows = truth[order]
-    boxes = _inclusive(rows["box"])
+    boxes = rows["box"].copy()
     totals, counts = np.zeros((2, len(rows)))
     for step in range(1, MOTION_REACH + 1):
         early, late = slice(None, -step), slice(step, None)
@@ -58,9 +58,11 @@ def motion_iou(truth: np.ndarray) -> np.ndarray:
     return motion
 
 
-def _inclusive(boxes: np.ndarray) -> np.ndarray:
+def _inclusive(table: np.ndarray) -> np.ndarray:
     """The protocol counts both edge pixels of a box."""
-    return boxes + np.array([0, 0, 1, 1])
+    table = table.copy()
+    table["box"][:, 2:] += 1
+    return table
 
 
 def _match(
@@ -69,23 +71,21 @@ def _match(
     """For each detection: the true box that it takes or -1, and for each speed, its best IoU with a box
     of any class on its frame (-1 if there is none) and the number of those boxes.
     """
-    found_boxes, true_boxes = _inclusive(found["box"]), _inclusive(truth["box"])
-    extents = sizes(true_boxes)
+    ours, theirs, overlaps = overlapping(found, truth)
+    counted = ~truth["ignored"]
+    on_frames = np.zeros((1 + max(found["frame"].max(initial=0), truth["frame"].max()), len(SPEEDS)))
+    np.add.at(on_frames, (truth["frame"], speeds), counted)
+    present = on_frames[found["frame"]]
+    nearest = np.where(present > 0, 0.0, -1.0)
+    np.maximum.at(nearest, (ours, speeds[theirs]), np.where(counted[theirs], overlaps, -1))
+
+    extents = sizes(truth["box"])
     needed = np.minimum(0.5, extents.prod(1) / (extents + PIXEL_TOLERANCE).prod(1))
-    nearest, present = np.full((len(found), len(SPEEDS)), -1.0), np.zeros((len(found), len(SPEEDS)))
-    candidates = [np.zeros((3, 0))]
-    for ours, theirs in pairs_in_frames(found, truth):
-        overlaps = iou(found_boxes[ours], true_boxes[theirs])
-        counted = ~truth["ignored"][theirs]
-        cells = ours[counted], speeds[theirs[counted]]
-        np.maximum.at(nearest, cells, overlaps[counted])
-        np.add.at(present, cells, 1.0)
-        close = (overlaps >= needed[theirs]) & (found["class"][ours] == truth["class"][theirs])
-        candidates.append(np.stack([ours, theirs, overlaps])[:, close])
-    pairs = np.hstack(candidates)
-    rows = pairs[:2].astype(int)
+    close = (overlaps >= needed[theirs]) & (found["class"][ours] == truth["class"][theirs])
+    order = np.lexsort([theirs, -overlaps, ours, -found["score"][ours]])
+    order = order[close[order]]
     matches, taken = [-1] * len(found), set()
-    for detection, box in rows[:, np.lexsort([-pairs[2], rows[0], -found["score"][rows[0]]])].T.tolist():
+    for detection, box in zip(ours[order].tolist(), theirs[order].tolist(), strict=True):
         if matches[detection] < 0 and box not in taken:
             matches[detection] = box
             taken.add(box)

@@ -23,6 +23,7 @@ MOT_SUFFIX = ".gt.txt"
 ONE_OBJECT_SUFFIX = ".box.csv"
 MOT_COLUMNS = ("frame", "id", "left", "top", "width", "height")
 ONE_OBJECT_COLUMNS = ("frame", "x1", "y1", "x2", "y2")
+WHOLE_COLUMNS = ("frame", "id", "class")
 MOST_LINE_LENGTH = 10_000
 
 # What a header may call each column, the surest name first: MOT 2015's x and y are world coordinates.
@@ -155,10 +156,41 @@ def _place(path: Path, lines: np.ndarray, row: int) -> str:
 
 def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.ndarray, np.ndarray]:
     """The named columns, and the line of each row."""
+    text = unicodedata.normalize("NFKC", read_text(path))
+    table, lines = _plain_rows(text, names) or _any_rows(path, text, names)
+    if (wrong := (table[:, 0] < first_frame) | (table[:, 0] > MOST_FRAMES)).any():
+        raise KeyhopError(
+            f"{path}, line {lines[wrong.argmax()]}: there is no frame {table[wrong.argmax(), 0]:g}. "
+            f"Count frames from {first_frame}, up to {MOST_FRAMES:,}."
+        )
+    return table, lines
+
+
+def _plain_rows(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
+    """A file as programs write it, with only numbers and commas, is read at once: they can be very long."""
+    lines = text.rstrip().split("\n")
+    if not all(0 < len(line) < MOST_LINE_LENGTH for line in lines):
+        return None
+    try:
+        cells = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
+        columns = _plain_columns(cells[0].tolist(), names)
+        table = np.column_stack(
+            [
+                np.full(len(cells), DEFAULTS[name]) if column is None else cells[:, column]
+                for name, column in zip(names, columns, strict=True)
+            ]
+        )
+    except (ValueError, IndexError):
+        return None
+    sound = (np.abs(cells) < 2**53).all() and not (table[:, np.isin(names, WHOLE_COLUMNS)] % 1).any()
+    return (table, np.arange(1, len(table) + 1)) if sound else None
+
+
+def _any_rows(path: Path, text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """A file as people and spreadsheets save it, line by line."""
     needed = [name for name in names if name not in DEFAULTS]
     form = ",".join(needed)
-    whole = [position for position, name in enumerate(names) if name in ("frame", "id", "class")]
-    text = unicodedata.normalize("NFKC", read_text(path))
+    whole = [position for position, name in enumerate(names) if name in WHOLE_COLUMNS]
     number_marks = Marks(text)
     header: list[str] = []
     columns: list[int | None] = []
@@ -210,13 +242,7 @@ def _read_rows(path: Path, names: Sequence[str], first_frame: int) -> tuple[np.n
         lines.append(number)
     if not rows:
         raise KeyhopError(f"{path} holds no boxes. Fill it with rows of {form}, or remove it.")
-    table = np.array(rows)
-    if (wrong := (table[:, 0] < first_frame) | (table[:, 0] > MOST_FRAMES)).any():
-        raise KeyhopError(
-            f"{path}, line {lines[wrong.argmax()]}: there is no frame {table[wrong.argmax(), 0]:g}. "
-            f"Count frames from {first_frame}, up to {MOST_FRAMES:,}."
-        )
-    return table, np.array(lines)
+    return np.array(rows), np.array(lines)
 
 
 def _fault(names: Sequence[str], columns: list, cells: list[str], row: list, whole: list[int]) -> str:

@@ -1,7 +1,6 @@
 """The bytes and text of a file that a user named."""
 
 import json
-import re
 from pathlib import Path
 
 from keyhop.errors import KeyhopError
@@ -22,7 +21,7 @@ def read_text(path: Path) -> str:
     """From UTF-8 or UTF-16, with every line ended by a newline alone."""
     data = read_bytes(path)
     try:
-        return re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise KeyhopError(f"{path}, line {line}: it is not UTF-8 text. Save the file as UTF-8.") from error
