@@ -20,7 +20,6 @@ HYBRID = {
 }
 TIED = {"decoder_layers": 2}
 """These families tie later layers' heads to the first's."""
-FAMILIES = ("detr", "rt_detr", "rt_detr_v2", "d_fine", "rf_detr")
 
 
 def config_and_processor(family):

@@ -22,10 +22,9 @@ def class_ids(labels: Sequence[str], names: Iterable[str]) -> list[int]:
             if _key(name) not in known:
                 near = difflib.get_close_matches(_key(name), known, 3)
                 offered = [labels[known[key][0]] for key in near or known]
-                more = f" and {len(offered) - MOST_LISTED} more" if len(offered) > MOST_LISTED else ""
                 raise KeyhopError(
                     f"The model has no class {name.strip()!r}. "
-                    f"It has {', '.join(map(repr, offered[:MOST_LISTED]))}{more}. Name one of its classes."
+                    f"It has {first_few(list(map(repr, offered)))}. Name one of its classes."
                 )
             found.update(known[_key(name)])
     return sorted(found)
@@ -40,6 +39,12 @@ def choose_classes(
     if not kept:
         raise KeyhopError("No class is left to report. Ask for at least one that is not excluded.")
     return None if len(kept) == len(labels) else tuple(labels[index] for index in sorted(kept))
+
+
+def first_few(names: Sequence[str]) -> str:
+    """For a message, which thousands of classes must not swamp."""
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
 
 
 def _key(name: str) -> str:

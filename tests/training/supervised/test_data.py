@@ -64,7 +64,7 @@ def coco_pictures(folder):
 
 def coco_videos(folder):
     for each in SCENES:
-        write_video(folder / f"videos/{each.name}.mp4", each)
+        write_video(folder / f"videos/{each.name}.nut", each)
     return str(write(folder / "train.json", json.dumps(coco(SCENES))))
 
 

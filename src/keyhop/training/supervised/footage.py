@@ -18,9 +18,10 @@ from keyhop.ordering import natural_order
 from keyhop.training.supervised.video_file import VideoFile
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size, View
+from keyhop.video.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".m4v", ".mpg", ".ts")
+LIKELIEST_SUFFIXES = (".jpg", ".jpeg", ".png", ".mp4", ".mkv", ".mov", ".avi", ".webm")
+"""Where one name has several files, such as a video and its GIF preview."""
 COCO_FOLDERS = ("", "images", "frames", "JPEGImages", "videos", "images/default")
 
 
@@ -145,7 +146,7 @@ def _named_pictures(labels: Labels, root: Path) -> Pictures | None:
     if any(map(Path.is_file, ends)) and ends[0].suffix.lower() not in VIDEO_SUFFIXES:
         return Pictures(root, labels.pictures)
     # ImageNet's labels do not give the suffix.
-    for suffix in _in_both_cases(PICTURE_SUFFIXES) if labels.format == "ImageNet" else ():
+    for suffix in _spellings(IMAGE_SUFFIXES) if labels.format == "ImageNet" else ():
         if any(path.with_suffix(suffix).is_file() for path in ends):
             return Pictures(root, [name.rpartition(".")[0] + suffix for name in labels.pictures])
     return None
@@ -156,22 +157,22 @@ def _places(labels: Labels, roots: list[Path], given: Path | None, alone: bool) 
     for root in roots:
         for name in dict.fromkeys([labels.name, PurePosixPath(labels.name).name]):
             yield from (root / name / "img1", root / name)
-            yield from (root / (name + suffix) for suffix in _in_both_cases(VIDEO_SUFFIXES))
+            yield from (root / (name + suffix) for suffix in _spellings(VIDEO_SUFFIXES))
     if given and alone:
         yield given
     elif not given and (sequence := sequence_folder(labels.path)):
         yield from filter(Path.is_dir, sorted(sequence.iterdir()))
 
 
-def _in_both_cases(suffixes: Sequence[str]) -> list[str]:
-    return [*suffixes, *map(str.upper, suffixes)]
+def _spellings(suffixes: set[str]) -> list[str]:
+    """In both cases, and in the order to try them."""
+    ordered = [each for each in dict.fromkeys([*LIKELIEST_SUFFIXES, *sorted(suffixes)]) if each in suffixes]
+    return [spelling for each in ordered for spelling in (each, each.upper())]
 
 
 def _pictures_in(folder: Path) -> list[str]:
     files = (path for path in folder.iterdir() if not path.name.startswith("."))
-    names = sorted(
-        (path.name for path in files if path.suffix.lower() in PICTURE_SUFFIXES), key=natural_order
-    )
+    names = sorted((path.name for path in files if path.suffix.lower() in IMAGE_SUFFIXES), key=natural_order)
     # A missing picture would put every later box on the wrong frame.
     numbers = [int(digits[1]) for name in names if (digits := re.search(r"([0-9]{1,9})\.\w+$", name))]
     steps = np.diff(numbers)

@@ -84,7 +84,7 @@ class Stage(_Settings):
         return self.frames or whole
 
 
-class Recipe(_Settings):
+class TrainingRecipe(_Settings):
     model: ModelSettings = ModelSettings()  # type: ignore[valid-type]
     stages: list[Stage] = Field(min_length=1, max_length=100)
     start: Path | None = None
@@ -120,9 +120,9 @@ def find_recipe(name: Path) -> Path:
     raise KeyhopError(f"{name}: there is no such config file. Give one, or one of {', '.join(SHIPPED)}.")
 
 
-def read_recipe(path: Path, data: Path | None = None) -> Recipe:
+def read_recipe(path: Path, data: Path | None = None) -> TrainingRecipe:
     """Its paths start from its own folder, and those of its data from `data` if that is given."""
-    recipe = read_settings(path, Recipe, as_typed=True)
+    recipe = read_settings(path, TrainingRecipe, as_typed=True)
     home = Path() if path in SHIPPED.values() else path.parent
     recipe.start, recipe.output = (each and path_from(home, each) for each in (recipe.start, recipe.output))
     for source in (source for stage in recipe.stages for source in stage.data):

@@ -9,10 +9,11 @@ import numpy as np
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
+from keyhop.classes import first_few
 from keyhop.errors import KeyhopError
 from keyhop.labels import Labels, class_key, read_dataset
 from keyhop.training.supervised.footage import Footage, find_footage, require_match
-from keyhop.training.supervised.recipe import DataSource, Recipe
+from keyhop.training.supervised.recipe import DataSource, TrainingRecipe
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Reel:
 class Library:
     """Reads every label of a recipe at once. What several stages use is read and checked only once."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: TrainingRecipe) -> None:
         self._sources = [source for stage in recipe.stages for source in stage.data]
         paths = dict.fromkeys(source.labels for source in self._sources)
         for path in [*paths, *(source.footage for source in self._sources)]:
@@ -65,7 +66,7 @@ class Library:
         renames = {class_key(old): new for old, new in source.rename.items()}
         if unknown := renames.keys() - set(map(class_key, names)):
             raise KeyhopError(
-                f"{source.labels} has no class {min(unknown)!r} to rename. It has {_some(names)}."
+                f"{source.labels} has no class {min(unknown)!r} to rename. It has {first_few(sorted(names))}."
             )
         return {name: renames.get(class_key(name), name) for name in sorted(names)}
 
@@ -75,11 +76,15 @@ class Library:
         numbers = {old: known[class_key(new)] for old, new in names.items() if class_key(new) in known}
         if not numbers:
             raise KeyhopError(
-                f"{source.labels} has none of the model's labels, only {_some(set(names))}. "
+                f"{source.labels} has none of the model's labels, only {first_few(list(names))}. "
                 "Change model.labels, or add rename to this data."
             )
         if others := names.keys() - numbers.keys():
-            log.info("%s: the model has no label for %s: that is background.", source.labels, _some(others))
+            log.info(
+                "%s: the model has no label for %s: that is background.",
+                source.labels,
+                first_few(sorted(others)),
+            )
         dataset = self._datasets[source.labels]
         parallel = Parallel(CHECKING_THREADS, prefer="threads", return_as="generator")
         loaded = parallel(delayed(_reel)(labels, source, numbers, len(dataset) == 1) for labels in dataset)
@@ -137,7 +142,3 @@ def _reel(labels: Labels, source: DataSource, numbers: dict[str, int], alone: bo
     return Reel(
         footage, labels.stills, len(labels.labelled), boxes[np.argsort(boxes["position"], kind="stable")]
     )
-
-
-def _some(names: set[str]) -> str:
-    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -23,7 +23,7 @@ from keyhop.preset_config import CONFIG_NAME, WEIGHTS_NAME
 from keyhop.training.supervised import checkpoint
 from keyhop.training.supervised.checkpoint import Checkpoint, Progress
 from keyhop.training.supervised.clips import Clips
-from keyhop.training.supervised.recipe import Recipe
+from keyhop.training.supervised.recipe import TrainingRecipe
 from keyhop.training.supervised.reels import Library
 from keyhop.training.supervised.trainer import Diverged, StageTrainer, passes_per_step
 
@@ -33,7 +33,7 @@ CLASS_LAYERS = ("maps.", "output.")
 """The layers that have outputs for each label."""
 
 
-def load_data(recipe: Recipe) -> tuple[PresetConfig, list[Clips]]:
+def load_data(recipe: TrainingRecipe) -> tuple[PresetConfig, list[Clips]]:
     """Every stage's labels, read and checked against their footage."""
     library = Library(recipe)
     config = recipe.preset(library.classes())
@@ -41,7 +41,7 @@ def load_data(recipe: Recipe) -> tuple[PresetConfig, list[Clips]]:
     return config, [Clips(library, stage, config, (recipe.seed, number)) for number, stage in stages]
 
 
-def train(recipe: Recipe, output: Path) -> bool:
+def train(recipe: TrainingRecipe, output: Path) -> bool:
     """Leave a model folder in `output`. True in the one process that writes it."""
     saved = _saved_checkpoint(output)
     with _accelerated(recipe) as accelerator, logging_redirect_tqdm():
@@ -57,7 +57,7 @@ class _Run:
     def __init__(
         self,
         accelerator: Accelerator,
-        recipe: Recipe,
+        recipe: TrainingRecipe,
         output: Path,
         config: PresetConfig,
         data: list[Clips],
@@ -151,7 +151,7 @@ class _Run:
             log.info("%s", message)
 
 
-def _first_network(recipe: Recipe, config: PresetConfig) -> TwoStage:
+def _first_network(recipe: TrainingRecipe, config: PresetConfig) -> TwoStage:
     network = build_preset(config, pretrained_backbone=recipe.pretrained_backbone and not recipe.start)
     if recipe.start:
         start, wanted = load_preset(recipe.start), network.state_dict()
@@ -191,7 +191,7 @@ def _sole_run(output: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _accelerated(recipe: Recipe) -> Iterator[Accelerator]:
+def _accelerated(recipe: TrainingRecipe) -> Iterator[Accelerator]:
     has_gpu, precision = torch.cuda.is_available(), recipe.precision
     if precision == "auto":
         has_bf16 = has_gpu and torch.cuda.is_bf16_supported(including_emulation=False)

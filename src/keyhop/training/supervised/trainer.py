@@ -19,7 +19,7 @@ from keyhop.errors import KeyhopError
 from keyhop.models.presets import TrainingClip
 from keyhop.training.supervised.checkpoint import Checkpoint, Progress
 from keyhop.training.supervised.clips import Clips
-from keyhop.training.supervised.recipe import Recipe, Stage
+from keyhop.training.supervised.recipe import Stage, TrainingRecipe
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Diverged(Exception):
     """With the cause."""
 
 
-def passes_per_step(stage: Stage, recipe: Recipe, processes: int) -> int:
+def passes_per_step(stage: Stage, recipe: TrainingRecipe, processes: int) -> int:
     together = processes * recipe.clips_at_once
     passes, rest = divmod(stage.batch, together)
     if rest:
@@ -53,7 +53,12 @@ class StageTrainer:
     """
 
     def __init__(
-        self, accelerator: Accelerator, model: nn.Module, recipe: Recipe, clips: Clips, progress: Progress
+        self,
+        accelerator: Accelerator,
+        model: nn.Module,
+        recipe: TrainingRecipe,
+        clips: Clips,
+        progress: Progress,
     ) -> None:
         self._accelerator, self._model, self._recipe = accelerator, model, recipe
         self._clips, self._progress = clips, progress
