@@ -2,17 +2,8 @@
 
 import importlib.util
 import logging
-import os
-import re
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +11,10 @@ from keyhop.errors import KeyhopError
 from keyhop.evaluation.accuracy import accuracy_on_labels, accuracy_on_reference
 from keyhop.evaluation.labels import labels_beside
 from keyhop.evaluation.results_file import read_results
+from keyhop.evaluation.runner import Outcome, Runner
 from keyhop.evaluation.runs import Run
 from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
 from keyhop.evaluation.variants import FRAME, Variant
-from keyhop.evaluation.worker import Order, Receipt
-from keyhop.files import replacing
-from keyhop.options import BackendName, Part, Precision
 
 log = logging.getLogger(__name__)
 
@@ -47,104 +36,59 @@ class Row:
     """Of the objects that `frame` mode follows for a second."""
     median_delay_frames: float | None
     idf1: float | None
-
-
-class _Outcome(NamedTuple):
-    runs: list[Run]
-    seconds: float
-    megabytes: float | None = None
+    device: str
+    detector_seconds: float | None
+    """The part of `seconds` that a replayed row was charged for its key frames. None for any other row."""
 
 
 class Bench:
     """`frame` mode runs first, as the baseline of every ratio."""
 
-    def __init__(
-        self,
-        videos: list[Path],
-        bundles: Mapping[Part | None, Path],
-        backend: BackendName,
-        precision: Precision | None,
-        together: Sequence[Variant] = (),
-        keep: Path | None = None,
-    ) -> None:
-        """`together` share `frame` mode's runs of the detector. Results are copied to `keep`."""
-        self._keep = keep
-        self._videos = videos
-        self._bundles = bundles
-        self._backend = backend
-        self._precision = precision
+    def __init__(self, runner: Runner, together: Sequence[Variant] = ()) -> None:
+        """`together` share `frame` mode's runs of the detector."""
+        self._runner, videos = runner, runner.videos
         found = [labels_beside(video) for video in videos]
         self._labels = [labels for labels in found if labels]
         if self._labels and None in found:
             raise KeyhopError(
                 f"{videos[found.index(None)]} has no labels but others do. Bench the two kinds apart."
             )
-        outcomes = dict(zip([FRAME, *together], self._run([FRAME, *together]), strict=True))
-        self._reference, self._frame_seconds, _ = outcomes[FRAME]
+        outcomes = dict(zip([FRAME, *together], runner.run([FRAME, *together]), strict=True))
+        self._frame = outcomes[FRAME]
+        self._reference = _read(self._frame)
+        self.device = self._frame.device
         for video, labels, run in zip(videos, self._labels, self._reference, strict=False):
             if labels.frames.max() >= len(run.times):
                 raise KeyhopError(
                     f"{video} has {len(run.times)} frames, but its labels go on. Check that they match."
                 )
-        self.rows = {variant: self._row(variant, *outcome) for variant, outcome in outcomes.items()}
+        self.rows = {variant: self._row(variant, outcome) for variant, outcome in outcomes.items()}
 
     @property
     def labelled(self) -> bool:
         return bool(self._labels)
 
+    @property
+    def detector_seconds(self) -> float:
+        """Of one run, in `frame` mode."""
+        return float(np.mean(self._frame.detector_seconds or 0))
+
     def measure(self, variant: Variant) -> Row:
         if variant not in self.rows:
-            row = self.rows[variant] = self._row(variant, *self._run([variant])[0])
+            (outcome,) = self._runner.run([variant], self._frame.results if variant.replayed else [])
+            row = self.rows[variant] = self._row(variant, outcome)
             log.info("  %.2fx, AP50 %.1f, AP %.1f", row.speedup, row.ap50, row.ap)
         return self.rows[variant]
 
     def bytetrack_idf1(self) -> float | None:
         return self._idf1(self._reference, bytetrack_people) if importlib.util.find_spec("trackers") else None
 
-    def _run(self, variants: Sequence[Variant]) -> list[_Outcome]:
-        """In a fresh process. One variant alone is timed whole, start-up and decoding included."""
-        log.info("Running %s", "; ".join(variant.name for variant in variants))
-        with tempfile.TemporaryDirectory() as folder:
-            order = Order(
-                variants=list(variants),
-                bundle=self._bundles[variants[0].without],
-                backend=self._backend,
-                precision=self._precision,
-                videos=self._videos,
-                folder=Path(folder),
-            )
-            command = [sys.executable, "-m", "keyhop.evaluation.worker"]
-            started = time.perf_counter()
-            pipe = subprocess.PIPE
-            with subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8"
-            ) as worker:
-                assert worker.stdin and worker.stdout
-                with worker.stdin:
-                    worker.stdin.write(order.model_dump_json())
-                last_line = (worker.stdout.read().splitlines() or ["it was killed"])[-1]
-                _, failed, usage = os.wait4(worker.pid, 0)
-            seconds = time.perf_counter() - started
-            if failed:
-                raise KeyhopError(f"{variants[-1].name} failed: {last_line}")
-            receipt = Receipt.model_validate_json(last_line)
-            self.device = receipt.device
-            runs = [self._collect(order, variant) for variant in variants]
-        if receipt.seconds:
-            return list(map(_Outcome, runs, receipt.seconds))
-        return [_Outcome(runs[0], seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)]
-
-    def _collect(self, order: Order, variant: Variant) -> list[Run]:
-        paths = [order.results_path(variant, video) for video in range(len(self._videos))]
-        for path, video in zip(paths, self._videos, strict=True):
-            if self._keep:
-                with replacing(
-                    self._keep / re.sub(r"\W+", "-", variant.name) / f"{video.stem}.jsonl"
-                ) as draft:
-                    shutil.copyfile(path, draft)
-        return [read_results(path)[0] for path in paths]
-
-    def _row(self, variant: Variant, runs: list[Run], seconds: float, megabytes: float | None) -> Row:
+    def _row(self, variant: Variant, outcome: Outcome) -> Row:
+        runs = self._reference if variant == FRAME else _read(outcome)
+        seconds, charged = outcome.seconds, None
+        if variant.replayed:
+            charged = float(np.dot([run.keys.sum() for run in runs], self._frame.detector_seconds))
+            seconds += charged + self._frame.start_up_seconds
         frames = sum(len(run.times) for run in runs)
         ap50, ap = (
             accuracy_on_labels(runs, self._labels)
@@ -159,15 +103,17 @@ class Bench:
             variant.interval,
             seconds,
             frames_per_second=frames / seconds,
-            speedup=self._frame_seconds / seconds,
-            peak_megabytes=megabytes,
+            speedup=self._frame.seconds / seconds,
+            peak_megabytes=outcome.megabytes,
             ap50=float(ap50),
             ap=float(ap),
             key_share=sum(int(run.keys.sum()) for run in runs) / frames,
             boxes_per_frame=sum(len(run.confident) for run in runs) / frames,
             found_share=len(found) / len(delays) if len(delays) else None,
             median_delay_frames=float(np.median(found)) if len(found) else None,
-            idf1=self._idf1(runs, reported_people),
+            idf1=None if variant.peer else self._idf1(runs, reported_people),
+            device=outcome.device or self.device,
+            detector_seconds=charged,
         )
 
     def _idf1(self, runs: list[Run], people: Callable[[Run], list[np.ndarray]]) -> float | None:
@@ -175,3 +121,7 @@ class Bench:
         if not clips:
             return None
         return float(np.mean([idf1(people(run), labels) for run, labels in clips]))
+
+
+def _read(outcome: Outcome) -> list[Run]:
+    return [read_results(path)[0] for path in outcome.results]

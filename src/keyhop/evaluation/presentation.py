@@ -1,11 +1,11 @@
-"""A benchmark's rows as a table and as a plot."""
+"""A benchmark's findings as text."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from matplotlib.figure import Figure
+from collections.abc import Iterator, Sequence
 
 from keyhop.evaluation.bench import Row
+from keyhop.evaluation.cameras import Capacity
+from keyhop.evaluation.comparison import Findings
+from keyhop.evaluation.variants import SECOND
 from keyhop.tables import markdown
 
 COLUMNS = {
@@ -20,14 +20,13 @@ COLUMNS = {
     "idf1": ("IDF1", "{:.1f}"),
     "peak_megabytes": ("peak MB", "{:.0f}"),
 }
-PLOTTED = {
-    "frame": "black",
-    "fast": "#1f6feb",
-    "fast --no-lookahead": "#2da44e",
-    "accurate": "#8250df",
-    "shift by motion": "#d4760a",
-    "hold boxes": "#8c959f",
-}
+
+
+def report(findings: Findings) -> str:
+    parts = [findings.setting, markdown_table(findings.rows), "\n".join(_figures(findings))]
+    parts += ["\n".join([*findings.notes, *findings.missing_peers.values()])]
+    parts += [_cameras_table(findings.cameras), findings.advice or ""]
+    return "\n\n".join(filter(None, parts))
 
 
 def markdown_table(rows: Sequence[Row]) -> str:
@@ -35,30 +34,38 @@ def markdown_table(rows: Sequence[Row]) -> str:
     lines = []
     for row in rows:
         values = ((getattr(row, field), form) for field, (_, form) in shown.items())
-        lines.append([row.name, *("-" if value is None else form.format(value) for value, form in values)])
+        name = row.name + " *" * (row.detector_seconds is not None)
+        lines.append([name, *("-" if value is None else form.format(value) for value, form in values)])
     return markdown(["", *(title for title, _ in shown.values())], lines)
 
 
-def save_plot(rows: Sequence[Row], path: Path, title: str) -> None:
-    """Stars are default settings, and lines join fixed intervals."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    figure.suptitle(title, fontsize=10)
-    for axes, field in zip(figure.subplots(1, 2), ("ap50", "ap"), strict=True):
-        axes.axhline(getattr(rows[0], field), color="black", linewidth=0.6, linestyle=":")
-        for series, colour in PLOTTED.items():
-            members = sorted((row for row in rows if row.series == series), key=lambda row: row.speedup)
-            for fixed, style, marker_size in ((False, "*", 14), (True, ".-", 6)):
-                points = [
-                    (row.speedup, getattr(row, field)) for row in members if bool(row.interval) == fixed
-                ]
-                if points:
-                    label = f"{series}, fixed intervals" if fixed else series
-                    axes.plot(
-                        *zip(*points, strict=True), style, color=colour, markersize=marker_size, label=label
-                    )
-        axes.set(xlabel="speed, as a multiple of frame mode's", ylabel=COLUMNS[field][0])
-        axes.grid(alpha=0.25)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8
-    )
-    figure.savefig(path, dpi=110)
+def _figures(findings: Findings) -> Iterator[str]:
+    if any(row.detector_seconds is not None for row in findings.rows):
+        yield "* Replayed from frame mode's boxes, and charged its detector's time for each key frame."
+    for name, errors in findings.replay_errors.items():
+        yield (
+            f"Replayed, {name} takes {errors['time_share']:.0%} of its whole process's time, "
+            f"and its AP50 differs by {errors['ap50_gain']:+.1f}."
+        )
+    if findings.bytetrack_idf1 is not None:
+        yield f"ByteTrack on frame mode's detections: IDF1 {findings.bytetrack_idf1:.1f}"
+    for ratio in findings.ratios:
+        kept = "" if ratio.ap50_share is None else f", keeping {ratio.ap50_share:.1%} of its AP50"
+        yield (
+            f"Fast mode on {ratio.device} is {ratio.speedup:.2f}x as fast as "
+            f"frame mode on {ratio.against_device}{kept}."
+            + " That is the second bundle."
+            * (ratio.row == SECOND.name)
+        )
+    if equal := findings.equal_accuracy:
+        yield (
+            f"At an AP50 of {equal.ap50:.1f} with no look-ahead, keyhop costs {equal.cost_ratio:.2f} of "
+            f"the best peer{' that ran' * bool(findings.missing_peers)}: {equal.seconds:.1f} s, against "
+            f"{equal.peer_seconds:.1f} s for {equal.peer} at an interval of {equal.peer_interval:.1f}."
+        )
+
+
+def _cameras_table(capacities: Sequence[Capacity]) -> str:
+    header = ["live", f"cameras at {capacities[0].camera_rate:.3g} frames/s", "frames/s in all"]
+    lines = [[each.mode, str(each.cameras), f"{each.frames_per_second:.1f}"] for each in capacities]
+    return markdown(header, lines)

@@ -1,24 +1,32 @@
-"""The program that a benchmark runs for a variant, so that it is timed whole."""
+"""The program that a benchmark runs: an order on each line of its input, a receipt on each of its output.
 
+Some rows are timed whole, so whatever they do not use is imported late.
+"""
+
+import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.bundle import Bundle, read_manifest
 from keyhop.errors import KeyhopError
 from keyhop.evaluation.baselines import AveragedStream, HoldCarrier, NoMotion, ShiftCarrier
 from keyhop.evaluation.latency import Stopwatch
-from keyhop.evaluation.variants import Variant
-from keyhop.options import BackendName, Precision, RunOptions
+from keyhop.evaluation.orders import Order, Receipt, Setup
+from keyhop.evaluation.variants import FRAME, Variant
+from keyhop.options import RunOptions
 from keyhop.outputs.json_lines import JsonLines
 from keyhop.pipeline import Pipeline
+from keyhop.results import FrameResult
 from keyhop.runtime.modes import make_stream
 from keyhop.runtime.report import Reporter
 from keyhop.runtime.streams import Stream
@@ -27,38 +35,81 @@ from keyhop.video.reader import VideoReader
 MIN_SCORE = 0.05
 
 
-class Order(BaseModel):
-    variants: list[Variant]
-    """Several must all run the detector on every frame. They then share those runs."""
-    bundle: Path
-    backend: BackendName
-    precision: Precision | None
-    videos: list[Path]
-    folder: Path
-
-    def results_path(self, variant: Variant, video: int) -> Path:
-        return self.folder / f"{self.variants.index(variant)}-{video}.jsonl"
-
-
-class Receipt(BaseModel):
-    device: str
-    seconds: list[float] = []
-    """Of variants that shared the detector: each one's own work, and all of the detector's."""
-
-
 def carry_out(order: Order) -> Receipt:
     """Do what `keyhop detect` does, with the variant's parts swapped in."""
-    pipeline = Pipeline(bundle=order.bundle, backend=order.backend, precision=order.precision)
-    videos = range(len(order.videos))
-    if len(order.variants) > 1:
-        seconds = np.sum([_run_together(pipeline, order, video) for video in videos], axis=0)
-        return Receipt(device=pipeline.device, seconds=seconds.tolist())
-    (variant,) = order.variants
-    for video in videos:
-        with closing(JsonLines(order.results_path(variant, video))) as sink:
-            for result in pipeline.run(order.videos[video], _options(variant), **_parts(pipeline, variant)):
-                sink.write(result)
-    return Receipt(device=pipeline.device)
+    variant = order.variants[0]
+    if variant.peer:
+        return _replay_peer(order, variant)
+    pipeline = _load(order.setup)
+    receipt = Receipt(device=pipeline.device)
+    if order.load_seconds:
+        from keyhop.evaluation.cameras import concurrent_rate
+
+        receipt.rate = concurrent_rate(pipeline, order.videos, variant, order.load_seconds)
+    elif len(order.variants) > 1:
+        each_video = [_run_together(pipeline, order, video) for video in range(len(order.videos))]
+        receipt.seconds = np.sum(each_video, axis=0).tolist()
+    elif variant == FRAME:
+        _time_detector(pipeline, order, receipt)
+    else:
+        parts: Iterable[dict[str, Any]] = [{}] * len(order.videos)
+        if variant.replayed:
+            from keyhop.evaluation.replay import stored_detector
+
+            parts = ({"detect": stored_detector(path, pipeline.bundle)} for path in order.stored)
+        runs = (
+            pipeline.run(video, _options(variant), **_parts(pipeline, variant), **more)
+            for video, more in zip(order.videos, parts, strict=True)
+        )
+        receipt.seconds = [sum(map(_write, runs, order.results[0]))]
+    return receipt
+
+
+@lru_cache(maxsize=1)
+def _load(setup: Setup) -> Pipeline:
+    return Pipeline(bundle=setup.bundle, backend=setup.backend, precision=setup.precision)
+
+
+def _write(results: Iterator[FrameResult], path: Path) -> float:
+    """The seconds that making and writing them takes."""
+    started = time.perf_counter()
+    with closing(JsonLines(path)) as sink:
+        for result in results:
+            sink.write(result)
+    return time.perf_counter() - started
+
+
+def _time_detector(pipeline: Pipeline, order: Order, receipt: Receipt) -> None:
+    """Run `frame` mode. Whatever a video's first frame takes beyond the others' mean counts as start-up."""
+    watch = pipeline.backend = Stopwatch(pipeline.backend)
+
+    def timed(video: Path, runs: list[float]) -> Iterator[FrameResult]:
+        for result in pipeline.run(video, _options(FRAME)):
+            runs.append(watch.spent.pop("detector", 0) / 1000)
+            yield result
+
+    steady_seconds = 0.0
+    for video, path in zip(order.videos, order.results[0], strict=True):
+        runs: list[float] = []
+        seconds = _write(timed(video, runs), path)
+        receipt.detector_seconds.append(mean := float(np.mean(runs[1:] or runs)))
+        steady_seconds += seconds - (runs[0] - mean)
+    receipt.seconds = [steady_seconds]
+
+
+def _replay_peer(order: Order, variant: Variant) -> Receipt:
+    from keyhop.evaluation.peers import PeerStream, why_missing
+    from keyhop.evaluation.replay import peer_results, stored_detector
+
+    assert variant.peer and variant.interval
+    if missing := why_missing(variant.peer):
+        return Receipt(missing=missing)
+    bundle, seconds = Bundle(order.setup.bundle, read_manifest(order.setup.bundle)), 0.0
+    for video, stored, path in zip(order.videos, order.stored, order.results[0], strict=True):
+        start = partial(PeerStream, variant.peer, stored_detector(stored, bundle), variant.interval)
+        reporter = Reporter(bundle.manifest.labels, MIN_SCORE, images=False)
+        seconds += _write(peer_results(video, start, reporter), path)
+    return Receipt(seconds=[seconds])
 
 
 def _options(variant: Variant) -> RunOptions:
@@ -96,9 +147,9 @@ def _run_together(pipeline: Pipeline, order: Order, video: int) -> np.ndarray:
     seconds = np.zeros(len(order.variants))
     with ExitStack() as stack:
         lanes = []
-        for variant in order.variants:
+        for variant, paths in zip(order.variants, order.results, strict=True):
             stream: Stream[Any] = make_stream(backend, bundle, _options(variant), **_parts(pipeline, variant))
-            sink = stack.enter_context(closing(JsonLines(order.results_path(variant, video))))
+            sink = stack.enter_context(closing(JsonLines(paths[video])))
             reporter = Reporter(bundle.manifest.labels, MIN_SCORE, images=False)
             lanes.append((AveragedStream(stream) if variant.averaged else stream, reporter, sink))
         frames = stack.enter_context(VideoReader(order.videos[video], vectors=False))
@@ -112,8 +163,15 @@ def _run_together(pipeline: Pipeline, order: Order, video: int) -> np.ndarray:
     return seconds + backend.spent["detector"] / 1000
 
 
+def serve() -> None:
+    receipts = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # So that what libraries print is no receipt.
+    for line in sys.stdin.buffer:
+        print(carry_out(Order.model_validate_json(line)).model_dump_json(), file=receipts, flush=True)
+
+
 if __name__ == "__main__":
     try:
-        print(carry_out(Order.model_validate_json(sys.stdin.read())).model_dump_json())
+        serve()
     except KeyhopError as error:
         sys.exit(str(error))
