@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from keyhop.runtime.streams import FastStream
 from keyhop.training.checks import NOT_FOR_PRESETS
 from keyhop.training.loop import train
 from keyhop.training.scenes import make_scenes
-from keyhop.training.teacher import Excerpt, label_video, require_enough_frames, teacher_key
+from keyhop.training.teacher import Excerpt, label_video, replayed, require_enough_frames, teacher_key
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
@@ -43,6 +44,7 @@ def fit(
     if is_preset(pipeline.bundle.manifest.architecture):
         raise KeyhopError(NOT_FOR_PRESETS)
     start = untrained_mmnet(options.seed) if options.from_scratch else load_mmnet(weights)
+    videos = list(dict.fromkeys(videos))
     excerpts = [excerpt for video in videos for excerpt in label_video(pipeline, video, options.frames)]
     for excerpt in excerpts:
         require_enough_frames(excerpt.video, len(excerpt))
@@ -73,8 +75,10 @@ def fit(
         contenders["starting weights"] = _memory_carrier(start, pipeline)
     contenders["fitted weights"] = _memory_carrier(network, pipeline)
     counts = [
-        [_agreement(excerpt, pipeline.bundle.sizes, carrier) for carrier in contenders.values()]
-        for excerpt in tqdm(held_back, "Measuring", leave=False, disable=None)
+        _agreement(excerpt, frames, pipeline.bundle.sizes, list(contenders.values()))
+        for excerpt, frames in tqdm(
+            replayed(held_back), "Measuring", len(held_back), leave=False, disable=None
+        )
     ]
     shutil.rmtree(work)
     return dict(zip(contenders, map(f1_scores, np.sum(counts, axis=0)), strict=True))
@@ -84,18 +88,25 @@ def _memory_carrier(network: MMNet, pipeline: Pipeline) -> StartCarrier:
     return partial(MemoryCarrier, TorchBackend(temporal_sources(network)), pipeline.bundle.manifest.slots)
 
 
-def _agreement(excerpt: Excerpt, sizes: list[Size], start_carrier: StartCarrier) -> np.ndarray:
-    """`match_counts` over the frames between key frames, with no look-ahead."""
+def _agreement(
+    excerpt: Excerpt, frames: Iterable[Frame], sizes: list[Size], carriers: list[StartCarrier]
+) -> np.ndarray:
+    """Each carrier's `match_counts` over the frames between key frames, with no look-ahead."""
 
     def teacher(frame: Frame) -> Objects:
         found = excerpt.objects[frame.index - excerpt.indices.start]
         return Objects.detected(found.boxes, found.scores, found.labels)
 
-    scheduler = FixedScheduler(HELD_BACK_INTERVAL)
-    stream = FastStream(teacher, sizes, start_carrier, scheduler, MotionEstimator(), lookahead=False)
-    counts = match_counts(Objects.none(), Objects.none())
-    for frame in excerpt.frames():
-        for answer in stream.push(frame, stream.prepare(frame)):
-            if not answer.key:
-                counts += match_counts(answer.objects, teacher(answer.frame))
+    streams = [
+        FastStream(
+            teacher, sizes, carrier, FixedScheduler(HELD_BACK_INTERVAL), MotionEstimator(), lookahead=False
+        )
+        for carrier in carriers
+    ]
+    counts = np.array([match_counts(Objects.none(), Objects.none()) for _ in streams])
+    for frame in frames:
+        for stream, total in zip(streams, counts, strict=True):
+            for answer in stream.push(frame, stream.prepare(frame)):
+                if not answer.key:
+                    total += match_counts(answer.objects, teacher(answer.frame))
     return counts

@@ -2,14 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from keyhop.training.optimizer_state import restore_state, state_tensors
 
 MATRIX_SIDES = range(12, 200)
-"""For the shorter side. Muon works in bfloat16, in which a larger matrix takes a CPU seconds."""
+"""For the shorter side, with whose square Muon's cost grows."""
+
+
+class _WideProducts(TorchFunctionMode):
+    """Muon multiplies in bfloat16, which most CPUs only emulate. This rounds a float32 product instead."""
+
+    def __torch_function__(self, function: Any, types: Any, operands: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        is_product = function in (torch.addmm, Tensor.matmul, Tensor.__matmul__)
+        if is_product and operands[0].is_cpu and operands[0].dtype == torch.bfloat16:
+            return function(*(each.float() for each in operands), **options).bfloat16()
+        return function(*operands, **options)
 
 
 class Optimizer:
@@ -46,7 +59,8 @@ class Optimizer:
         for part in self._parts.values():
             for group in part.param_groups:
                 group["lr"] = learning_rate * group["pace"]
-            part.step()
+            with _WideProducts():
+                part.step()
         return True
 
     def tensors(self) -> dict[str, Tensor]:

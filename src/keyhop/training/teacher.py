@@ -1,9 +1,9 @@
 """The detector's output on training video, cached frame by frame so that a kill loses none of it."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from uuid import uuid4
 
@@ -52,9 +52,15 @@ class Excerpt:
         """What the detector saw, as RGB."""
         return unpacked(self.jpegs[position])
 
-    def frames(self) -> Iterator[Frame]:
-        with VideoReader(self.video, warn=False) as reader:
-            yield from islice(reader, self.indices.start, self.indices.stop)
+
+def replayed(excerpts: Iterable[Excerpt]) -> Iterator[tuple[Excerpt, Iterator[Frame]]]:
+    """Each excerpt with its frames. Read them all in turn, as one pass over a video serves its excerpts."""
+    for video, parts in groupby(excerpts, lambda excerpt: excerpt.video):
+        with VideoReader(video, warn=False) as reader:
+            frames, position = iter(reader), 0
+            for part in parts:
+                yield part, islice(frames, part.indices.start - position, part.indices.stop - position)
+                position = part.indices.stop
 
 
 def held_back_start(frames: int) -> int:
