@@ -91,7 +91,7 @@ def seats_of(nodes: list[dict[str, Any]], backend: BackendName) -> list[Seat]:
         for node in nodes
         if node["Alive"]
     }
-    use_gpus = backend != "cpu" and any(gpus for _, gpus in sizes.values())
+    use_gpus = backend not in ("cpu", "openvino") and any(gpus for _, gpus in sizes.values())
     seats = []
     for node, (cores, gpus) in sizes.items():
         workers = gpus if use_gpus else -(-cores // CORES_A_WORKER)

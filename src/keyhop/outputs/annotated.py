@@ -22,9 +22,10 @@ ENCODER_OPTIONS = {
     "bf": "0",
 }
 FONT = cv2.FONT_HERSHEY_SIMPLEX
-WHITE = (255, 255, 255)
+BLACK = (0, 0, 0)
 # Each hue is a golden section from the last, so that tracks with near numbers look unlike.
-PALETTE = [[255 * part for part in colorsys.hsv_to_rgb(step * 0.618 % 1, 0.9, 0.8)] for step in range(21)]
+# All are light enough for black text.
+PALETTE = [[255 * part for part in colorsys.hsv_to_rgb(step * 0.618 % 1, 0.55, 1)] for step in range(21)]
 
 
 class AnnotatedVideo:
@@ -98,5 +99,5 @@ def draw(result: FrameResult) -> np.ndarray:
         # A caption goes above its box, but stays in the picture.
         left, bottom = max(0, min(left, image.shape[1] - width)), max(top, height)
         cv2.rectangle(image, (left, bottom - height), (left + width, bottom), colour, cv2.FILLED)
-        cv2.putText(image, caption, (left + padding, bottom - padding), FONT, size, WHITE, 1, cv2.LINE_AA)
+        cv2.putText(image, caption, (left + padding, bottom - padding), FONT, size, BLACK, 1, cv2.LINE_AA)
     return image

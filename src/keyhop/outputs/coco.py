@@ -47,10 +47,10 @@ class Coco:
             "time": result.time,
             "key": result.key,
         }
-        self._frames += 1
         with writing(self._spill):
-            self._images.write(_entry(self._frames, image))
-        entries = []
+            self._images.write(_after(self._frames) + json.dumps(image))
+        self._frames += 1
+        annotations, separator = [], _after(self._boxes)
         for found in result.detections:
             self._boxes += 1  # From 1, since COCOeval takes an id of 0 for no match.
             box = found.xywh
@@ -64,8 +64,9 @@ class Coco:
                 "score": found.score,
                 "track_id": found.track,
             }
-            entries.append(_entry(self._boxes, annotation))
-        self._text.emit("".join(entries))
+            annotations.append(annotation)
+        if annotations:  # They hold only numbers, so this puts each on a line of its own.
+            self._text.emit(separator + json.dumps(annotations)[1:-1].replace("}, {", "},\n{"))
 
     def close(self) -> None:
         with closing(self._text), writing(self._spill), self._images:
@@ -76,5 +77,5 @@ class Coco:
             self._text.emit("\n]}\n")
 
 
-def _entry(number: int, fields: dict[str, object]) -> str:
-    return ("\n" if number == 1 else ",\n") + json.dumps(fields)
+def _after(entries: int) -> str:
+    return ",\n" if entries else "\n"

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 
 from keyhop.files import writing
@@ -29,10 +30,11 @@ FORMULA_START = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uf
 Row = Sequence[object]
 
 
-def _rows(video: str, result: FrameResult) -> list[Row]:
-    frame = video, result.frame, result.time, result.key
+def _rows(video: str, result: FrameResult, text: Callable[[str], str] = str) -> list[Row]:
+    frame = text(video), result.frame, result.time, result.key
     return [
-        (*frame, each.track, each.label, each.class_id, each.score, *each.box) for each in result.detections
+        (*frame, each.track, text(each.label), each.class_id, each.score, *each.box)
+        for each in result.detections
     ]
 
 
@@ -44,14 +46,17 @@ class Csv(TextSink):
         self.emit(("\N{BYTE ORDER MARK}" if path else "") + _csv_text([list(COLUMNS)]))
 
     def write(self, result: FrameResult) -> None:
-        self.emit(_csv_text(_rows(self._video, result)))
+        self.emit(_csv_text(_rows(self._video, result, _no_formula)))
+
+
+@lru_cache(maxsize=4096)
+def _no_formula(cell: str) -> str:
+    return FORMULA_START.sub(r"\1'", cell)
 
 
 def _csv_text(rows: Iterable[Row]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
