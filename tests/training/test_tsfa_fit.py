@@ -12,7 +12,7 @@ from keyhop.cli import main
 from keyhop.models.tsfa import load_tsfa
 from keyhop.training import descent
 from keyhop.training.optimizer import Optimizer
-from keyhop.training.tsfa import fit
+from keyhop.training.tsfa import fit, studio
 from keyhop.training.tsfa.degrade import _shake, degrade
 
 
@@ -51,11 +51,13 @@ def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch,
         raise Killed
 
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 16)
-    monkeypatch.setattr(descent, "REPORT_STEPS", 8)
+    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 10)
+    monkeypatch.setattr(studio, "SHOT_FRAMES", 12)
+    monkeypatch.setitem(fit.BATCHES, "cpu", 2)
+    monkeypatch.setattr(descent, "REPORT_STEPS", 5)
     monkeypatch.setattr(descent, "WARMUP_STEPS", 2)
     output = tmp_path / "mine.safetensors"
-    options = ["--mode", "accurate", "--from-scratch", "--reach", "1", "--size", "160x128", "--steps", "24"]
+    options = ["--mode", "accurate", "--from-scratch", "--reach", "1", "--size", "160x128", "--steps", "15"]
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(fit, "Review", killed)
         main(["fit", str(street), "-o", str(output), *options])
@@ -63,7 +65,7 @@ def test_the_command_learns_and_resumes(pipeline, street, tmp_path, monkeypatch,
     assert last < first and not output.exists()
 
     assert main(["fit", str(street), "-o", str(output), *options]) == 0
-    assert "Resuming from step 16 of 24" in caplog.text and f"{last:.3f}" in caplog.messages[-1]
+    assert "Resuming from step 10 of 15" in caplog.text and f"{last:.3f}" in caplog.messages[-1]
     assert "detector alone" in capsys.readouterr().out and load_tsfa(output).sampling.reach == 1
     assert not list((tmp_path / "cache" / "fits").iterdir())
 
@@ -86,6 +88,7 @@ def test_bad_input_is_named_before_any_training(street, tmp_path, caplog, option
 def test_video_with_nothing_to_judge_by_is_refused(small_detr, street, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(fit, "CONFIDENT", 0.99)
+    monkeypatch.setattr(studio, "SHOT_FRAMES", 12)
     options = ["--mode", "accurate", "--model", str(small_detr), "--size", "128x128", "--steps", "1"]
     assert main(["fit", str(street), "-o", str(tmp_path / "mine.safetensors"), *options]) == 1
     assert "no objects in the last fifth" in caplog.text
