@@ -20,6 +20,7 @@ pytest_plugins = ["gpu_tools.fixtures"]
 
 ROOT = Path(__file__).parents[1]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For tests' own processes that import it before keyhop.
+os.environ["KEYHOP_NO_BF16"] = "1"  # Many tests compare the default with FP32, on whatever CPU they get.
 # Kept between runs, because exporting takes minutes.
 os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 

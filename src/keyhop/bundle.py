@@ -12,7 +12,7 @@ from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture, Layout
-from keyhop.options import Mode, Precision
+from keyhop.options import MOST_BATCH, Mode, Precision
 from keyhop.runtime.strides import Sampling
 from keyhop.settings import first_problem
 from keyhop.shapes import AXIS_PATTERN
@@ -36,10 +36,16 @@ class Graph(BaseModel):
     large_tensors: list[str] = []
     """Those that came near FP16's limit. The layers that write or read them stay FP32."""
     int8_file: str | None = None
+    cpu_int8_file: str | None = None
+    """With more layers in INT8, which a CPU's finer arithmetic can afford."""
     most_batch: PositiveInt | None = None
     """Where a user's graph has a fixed batch. It also takes any smaller one."""
     fixed_precision: bool = False
     """A user's graph that cannot be rewritten for FP16 or INT8, and runs as it was exported."""
+
+    @property
+    def int8_files(self) -> list[str]:
+        return [name for name in (self.int8_file, self.cpu_int8_file) if name]
 
 
 class Preprocessing(BaseModel):
@@ -64,6 +70,7 @@ class Manifest(BaseModel):
     """Those that are worth all of the CPU's cores. Every mode runs the first."""
     int8_strays: dict[str, NonNegativeFloat] = {}
     """How far the INT8 graphs were from the reference sequence when they were accepted."""
+    cpu_int8_strays: dict[str, NonNegativeFloat] = {}
     provenance: dict[str, str]
     checksums: dict[str, str] = {}
 
@@ -88,9 +95,7 @@ class Bundle:
     def open(cls, folder: Path) -> "Bundle":
         """Read the manifest and check every file against it."""
         manifest = read_manifest(folder)
-        graphs = [
-            name for graph in manifest.graphs.values() for name in (graph.file, graph.int8_file) if name
-        ]
+        graphs = [name for graph in manifest.graphs.values() for name in (graph.file, *graph.int8_files)]
         names = sorted({*graphs, REFERENCE_NAME, *manifest.checksums})
 
         def is_sound(name: str) -> bool:
@@ -138,12 +143,16 @@ class Bundle:
                 "This bundle has no INT8 graphs. Make one that has with: keyhop calibrate VIDEO... -o BUNDLE"
             )
 
-    def graph_path(self, name: str, precision: Precision = "fp32") -> Path:
-        """FP16 has no files of its own: it is made from the FP32 graph as that is loaded or built."""
+    def most_batch(self, name: str) -> int:
+        return self.manifest.graphs[name].most_batch or MOST_BATCH
+
+    def graph_path(self, name: str, precision: Precision = "fp32", *, cpu: bool = False) -> Path:
+        """16-bit graphs have no files of their own: they are made from FP32's as that is loaded or built."""
         if name not in self.manifest.graphs:
             raise KeyhopError(f"The bundle {self.folder} has no {name} graph. {REMEDY}")
         graph = self.manifest.graphs[name]
-        return self.folder / ((precision == "int8" and graph.int8_file) or graph.file)
+        int8_file = (cpu and graph.cpu_int8_file) or graph.int8_file
+        return self.folder / ((precision == "int8" and int8_file) or graph.file)
 
     def is_lowered(self, name: str, precision: Precision) -> bool:
         """Whether the graph is rewritten as it is loaded or built."""

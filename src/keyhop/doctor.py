@@ -20,6 +20,7 @@ class Finding:
 
 NEEDS = {
     "cpu": ["ONNX Runtime"],
+    "openvino": ["ONNX Runtime", "OpenVINO"],
     "cuda": ["driver", "ONNX Runtime", "CUDA provider"],
     "tensorrt": ["driver", "TensorRT", "pycuda", "plugins", "engines"],
     "torch": ["PyTorch"],
@@ -33,6 +34,7 @@ def examine(open_bundle: Callable[[], Bundle] | None) -> Iterator[Finding]:
         "pycuda": _pycuda,
         "plugins": _plugins,
         "ONNX Runtime": _onnx_runtime,
+        "OpenVINO": _openvino,
         "CUDA provider": _cuda_provider,
         "PyTorch": _pytorch,
     }
@@ -74,6 +76,13 @@ def _onnx_runtime() -> str:
     import onnxruntime
 
     return f"{onnxruntime.__version__}, listing {', '.join(onnxruntime.get_available_providers())}"
+
+
+def _openvino() -> str:
+    require_extra("cpu", "The OpenVINO backend", "openvino", "onnxruntime")
+    from keyhop.backends.open_vino import has_bf16
+
+    return f"{version('openvino')}, on a CPU {'with' if has_bf16() else 'without'} bf16"
 
 
 def _cuda_provider() -> str:

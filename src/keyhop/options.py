@@ -11,7 +11,8 @@ from keyhop.errors import KeyhopError
 
 Mode = Literal["fast", "accurate", "frame"]
 BackendName = Literal["auto", "cpu", "openvino", "cuda", "tensorrt", "torch"]
-Precision = Literal["fp32", "fp16", "int8"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
+"""bf16 is OpenVINO's alone."""
 DecoderName = Literal["cpu", "nvdec"]
 Part = Literal["residual", "lstm", "attention", "memory"]
 """The parts of the memory network that an ablation can leave out."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from keyhop.backends import open_backend
 from keyhop.bundle import WEIGHTS_NAME, Bundle
+from keyhop.choice import open_fastest
 from keyhop.classes import choose_classes
 from keyhop.detectors.function import open_function
 from keyhop.detectors.label_files import given_labels
@@ -51,7 +51,7 @@ class Pipeline:
     Give either a `bundle` folder, or the `model`, `size` and `weights` of one to build and cache.
     The model is a hub name, a folder, an ONNX file, or a function from an RGB frame to its boxes.
     `settings` say how to run an ONNX file, and `labels` name its classes or a function's.
-    With no `precision`, the backend takes the fastest that the bundle has for it.
+    With no `backend` or `precision`, the fastest that is right on this machine is taken.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Pipeline:
         if labels is not None:
             settings = [*listed_settings(settings), {"labels": labels}]
         self.bundle = find_bundle(bundle, name, size, weights, settings=settings)
-        self.backend = open_backend(self.bundle, backend, precision, name)
+        self.backend = open_fastest(self.bundle, backend, precision, name)
 
     @property
     def device(self) -> str:

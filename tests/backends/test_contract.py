@@ -16,7 +16,14 @@ from keyhop.models.mmnet import load_mmnet
 from keyhop.models.sources import OUTPUTS, detector_source, example_inputs, temporal_sources
 from keyhop.options import SHIPPED_WEIGHTS
 
-ON_CPU = ["cpu fp32", "cpu fp16", "torch-cpu fp32", "torch-cpu fp16", "simulated-tensorrt fp32"]
+ON_CPU = [
+    "cpu fp32",
+    "cpu fp16",
+    "openvino fp32",
+    "torch-cpu fp32",
+    "torch-cpu fp16",
+    "simulated-tensorrt fp32",
+]
 ON_GPU = ["cuda fp32", "cuda fp16", "torch fp32", "torch fp16", "tensorrt fp32", "tensorrt fp16"]
 
 

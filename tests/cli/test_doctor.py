@@ -16,7 +16,7 @@ def test_without_a_gpu_the_cpu_is_enough_unless_tensorrt_is_wanted(small_bundle,
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     finished = run_keyhop("doctor", small_bundle.folder)
     found = findings(finished.stdout)
-    assert finished.returncode == 0 and "that work: cpu, torch" in finished.stdout
+    assert finished.returncode == 0 and "that work: cpu, openvino, torch" in finished.stdout
     assert found["bundle"][0] and not found["driver"][0] and not found["engines"][0]
     assert run_keyhop("doctor", "--backend", "tensorrt").returncode == 1
 

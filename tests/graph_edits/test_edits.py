@@ -89,3 +89,28 @@ def test_the_cpus_unsigned_form_rounds_and_clips_as_int8_does(model, tmp_path):
         None, {"maps": maps}
     )
     assert np.abs(result - wanted).mean() < 1e-3 < np.abs(result - exact).mean()
+
+
+def test_the_wide_form_rounds_less_and_no_signed_input_meets_weights_that_could_overflow(model, tmp_path):
+    maps = np.random.default_rng(0).standard_normal((16, 32, 6, 6), np.float32)
+    watcher, exact = watch(model, tmp_path, maps)
+    narrow = copied(model)
+    quantize(narrow, find_blocks(narrow.graph), watcher.int8_ranges("detector"))
+    wide = copied(narrow)
+    make_unsigned(wide, wide=True)
+
+    def factors(graph):
+        """Of each convolution: its input's step and zero, and its largest weight."""
+        values = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+        producers = {node.output[0]: node for node in graph.node}
+        for conv in (node for node in graph.node if node.op_type == "Conv"):
+            source, weight = (producers[name].input for name in conv.input[:2])
+            yield values[source[1]], values[source[2]], np.abs(values[weight[0]]).max()
+
+    (first_step, *_), (second_step, *_) = factors(narrow.graph)
+    assert list(factors(wide.graph)) == [
+        (first_step, 128, 64),
+        (pytest.approx(second_step * 127 / 255), 0, 127),
+    ]
+    (result,) = open_session(wide.SerializeToString(), cuda=False, all_cores=False).run(None, {"maps": maps})
+    assert np.abs(result - exact).mean() < 0.05

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from keyhop.errors import require_extra
+from keyhop.errors import KeyhopError, require_extra
 from keyhop.options import BackendName, Precision
 
 if TYPE_CHECKING:
@@ -41,9 +41,19 @@ class Backend(Protocol):
 def open_backend(
     bundle: "Bundle", name: BackendName = "auto", precision: Precision | None = None, model: str | None = None
 ) -> Backend:
-    """With no `precision`, the fastest that the bundle has for the backend. PyTorch needs the `model`."""
+    """With no `precision`, the fastest that the bundle has for the backend. PyTorch needs the `model`.
+
+    "auto" never gives OpenVINO here: `keyhop.choice` proves that first.
+    """
     if precision:
         bundle.require(precision)
+    if name == "openvino":
+        require_extra("cpu", "The OpenVINO backend", "openvino", "onnxruntime")
+        from keyhop.backends.open_vino import OpenVinoBackend
+
+        return OpenVinoBackend(bundle, precision or ("int8" if bundle.has_int8 else "fp32"))
+    if precision == "bf16":
+        raise KeyhopError("Only OpenVINO computes in bf16. Add --backend openvino, or choose fp16.")
     if name == "tensorrt" or (name == "auto" and _is_meant_for_tensorrt(bundle)):
         from keyhop.backends.tensorrt.backend import open_tensorrt
 
@@ -57,6 +67,13 @@ def open_backend(
     from keyhop.backends.onnx_runtime import open_onnx_runtime
 
     return open_onnx_runtime(bundle, name, precision)
+
+
+def has_gpu_backend(bundle: "Bundle") -> bool:
+    """Whether "auto" would try a GPU. ONNX Runtime must be installed."""
+    from keyhop.backends.onnx_runtime import lists_cuda
+
+    return _is_meant_for_tensorrt(bundle) or lists_cuda()
 
 
 def _is_meant_for_tensorrt(bundle: "Bundle") -> bool:

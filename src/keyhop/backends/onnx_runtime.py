@@ -36,10 +36,9 @@ class OnnxRuntimeBackend:
         self._precision = precision
         self._heavy = heavy
         self._most_batches = most_batches or {}
-        first = open_session(load(heavy[0]), cuda=cuda, all_cores=True)
-        self._sessions = {heavy[0]: first}
+        self._sessions = {graph: open_session(load(graph), cuda=cuda, all_cores=True) for graph in heavy[:1]}
         # CUDA is listed as available even where it cannot start, so only a loaded model tells.
-        self.cuda = CUDA in first.get_providers()
+        self.cuda = any(CUDA in session.get_providers() for session in self._sessions.values())
         self._place = "cuda" if self.cuda else "cpu"
 
     @property
@@ -82,12 +81,16 @@ class OnnxRuntimeBackend:
         return onnxruntime.OrtValue.ortvalue_from_numpy(array, self._place)
 
 
+def lists_cuda() -> bool:
+    return CUDA in onnxruntime.get_available_providers()
+
+
 def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | None) -> OnnxRuntimeBackend:
-    try_cuda = name != "cpu" and CUDA in onnxruntime.get_available_providers()
+    try_cuda = name != "cpu" and lists_cuda()
     # CUDA has no INT8 kernels for these graphs, and the CPU none for FP16.
     precision = precision or ("int8" if bundle.has_int8 and not try_cuda else "fp32")
     backend = OnnxRuntimeBackend(
-        partial(_model, bundle, precision),
+        graph_loader(bundle, precision, cpu=not try_cuda),
         precision,
         cuda=try_cuda,
         heavy=bundle.manifest.heavy_graphs,
@@ -105,9 +108,15 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
     return backend
 
 
-def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
-    path = bundle.graph_path(graph, precision)
-    if not bundle.is_lowered(graph, precision):
+def graph_loader(bundle: Bundle, precision: Precision, *, cpu: bool = True) -> Callable[[str], Model]:
+    """Unless it is for the `cpu`, INT8 has TensorRT's layers and arithmetic."""
+    return partial(_model, bundle, precision, cpu)
+
+
+def _model(bundle: Bundle, precision: Precision, cpu: bool, graph: str) -> Model:
+    path = bundle.graph_path(graph, precision, cpu=cpu)
+    has_no_int8 = precision == "int8" and path == bundle.graph_path(graph)
+    if has_no_int8 or not bundle.is_lowered(graph, precision):
         return path
     import onnx
 
@@ -116,7 +125,7 @@ def _model(bundle: Bundle, precision: Precision, graph: str) -> Model:
 
     model = onnx.load(path)
     if precision == "int8":
-        make_unsigned(model)
+        make_unsigned(model, wide=cpu)
     else:
         lower_to_half(model, bundle.manifest.graphs[graph].large_tensors)
     return model.SerializeToString()

@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from keyhop.backends import Backend, open_backend
 from keyhop.backends.onnx_runtime import open_onnx_runtime
 from keyhop.bundle import REFERENCE_NAME, Bundle
 from keyhop.calibration.footage import Clip
 from keyhop.calibration.probes import Probes
 from keyhop.calibration.ranges import RangeWatcher
 from keyhop.calibration.recipe import LEAST_FRAMES_PER_VIDEO, CalibrationRecipe
-from keyhop.calibration.sensitivity import Quantizer, most_that_fit, rank, without_named
+from keyhop.calibration.sensitivity import Layers, Quantizer, most_that_fit, rank, without_named
 from keyhop.calibration.survey import survey
-from keyhop.calibration.verdict import Verdict, judge
+from keyhop.calibration.verdict import Judge, Verdict
+from keyhop.choice import suits_openvino
 from keyhop.detectors.onnx_file import opset_of
 from keyhop.errors import KeyhopError
 from keyhop.export.reference import strays
@@ -28,13 +30,26 @@ LEAST_INT8_OPSET = 13
 
 
 @dataclass
+class CpuReport:
+    device: str
+    verdict: Verdict
+    int8_blocks: list[str]
+
+
+@dataclass
 class Report:
+    """In INT8, all but `cpu` is of TensorRT's layers and arithmetic."""
+
     device: str
     verdict: Verdict
     large_tensors: int
     int8_blocks: list[str] = field(default_factory=list)
     float_blocks: dict[str, float] = field(default_factory=dict)
     """The sensitive ones, with the drift that each would cause."""
+    cpu: CpuReport | None = None
+
+    def objection(self, recipe: CalibrationRecipe) -> str | None:
+        return (self.cpu or self).verdict.objection(recipe)
 
 
 def calibrate(
@@ -54,48 +69,82 @@ def calibrate(
             "The detector finds too few objects in these videos to tell. Give video that shows some."
         )
 
-    manifest = source.manifest.model_copy(update={"int8_strays": {}}, deep=True)
+    manifest = source.manifest.model_copy(update={"int8_strays": {}, "cpu_int8_strays": {}}, deep=True)
     manifest.provenance["calibration"] = (
         f"{recipe.precision} on {sum(len(span) for clip in clips for span in clip.seen)} frames"
     )
     folder.mkdir()
-    for name in manifest.checksums.keys() - {graph.int8_file for graph in manifest.graphs.values()}:
+    outdated = {name for graph in manifest.graphs.values() for name in graph.int8_files}
+    for name in manifest.checksums.keys() - outdated:
         shutil.copyfile(source.folder / name, folder / name)
     for name, graph in manifest.graphs.items():
-        graph.large_tensors, graph.int8_file = (
-            sorted({*graph.large_tensors, *watcher.large_tensors(name)}),
-            None,
-        )
-
-    chosen, drifts = [], {}
-    if int8:
-        quantizer = Quantizer(source, watcher)
-        del watcher
-        drifts = rank(quantizer, without_named(quantizer.candidates, recipe.keep_float), probes)
-        aim = DRIFT_PER_BUDGET * recipe.budget
-        chosen = most_that_fit(list(drifts), lambda blocks: probes.drift(quantizer.backend(blocks)) <= aim)
-        if not chosen:
-            raise KeyhopError("This model has no layers left for INT8. Use --precision fp16.")
-        for name in {each.graph for each in chosen}:
-            manifest.graphs[name].int8_file = file = f"{name}.int8.onnx"
-            (folder / file).write_bytes(quantizer.model(name, chosen).SerializeToString())
+        graph.large_tensors = sorted({*graph.large_tensors, *watcher.large_tensors(name)})
+        graph.int8_file = graph.cpu_int8_file = None
 
     bundle = Bundle(folder, manifest)
-    candidate = open_onnx_runtime(bundle, backend, recipe.precision)
-    # This also loads every graph, which must not count against the candidate's speed.
-    with np.load(folder / REFERENCE_NAME) as reference:
-        measured = strays(candidate, manifest.layout, bundle.sizes, reference)
-    if not np.isfinite(list(measured.values())).all():
-        raise KeyhopError(f"In {recipe.precision} the model gives NaN on its reference sequence. Use fp32.")
-    manifest.int8_strays = measured if int8 else {}
+    judge = Judge(exact, bundle, clips)
+    large_tensors = sum(len(graph.large_tensors) for graph in manifest.graphs.values())
+    if not int8:
+        candidate = open_onnx_runtime(Bundle.seal(folder, manifest), backend, "fp16")
+        _strays(candidate, bundle, "fp16")
+        return Report(candidate.device, judge.verdict(candidate), large_tensors)
+
+    quantizer = Quantizer(source, watcher)
+    del watcher
+    drifts = rank(quantizer, without_named(quantizer.candidates, recipe.keep_float), probes)
+    aim = DRIFT_PER_BUDGET * recipe.budget
+    chosen = most_that_fit(list(drifts), lambda blocks: probes.drift(quantizer.backend(blocks)) <= aim)
+    if not chosen:
+        raise KeyhopError("This model has no layers left for INT8. Use --precision fp16.")
+    for name in {each.graph for each in chosen}:
+        manifest.graphs[name].int8_file = _save(quantizer, name, chosen, folder / f"{name}.int8.onnx")
+    candidate = quantizer.backend(chosen)
+    manifest.int8_strays = _strays(candidate, bundle, "int8")
+    left = {str(each): drift for each, drift in drifts.items() if each not in chosen}
+    report = Report(candidate.device, judge.verdict(candidate), large_tensors, list(map(str, chosen)), left)
+    del candidate
+    if not report.verdict.objection(recipe):
+        report.cpu = _extend_for_cpu(bundle, quantizer, list(drifts), len(chosen), judge, recipe)
     Bundle.seal(folder, manifest)
-    return Report(
-        candidate.device,
-        judge(candidate, exact, bundle, clips),
-        sum(len(graph.large_tensors) for graph in manifest.graphs.values()),
-        list(map(str, chosen)),
-        {str(each): drift for each, drift in drifts.items() if each not in chosen},
-    )
+    return report
+
+
+def _extend_for_cpu(
+    bundle: Bundle,
+    quantizer: Quantizer,
+    ranked: list[Layers],
+    safe: int,
+    judge: Judge,
+    recipe: CalibrationRecipe,
+) -> CpuReport:
+    """A CPU rounds more finely, so beyond the `safe` first blocks it tries all, then half, of the rest."""
+    manifest = bundle.manifest
+    engine: BackendName = "openvino" if suits_openvino(bundle) else "cpu"
+    for count in sorted({len(ranked), (len(ranked) + safe) // 2, safe}, reverse=True):
+        for name, graph in manifest.graphs.items():
+            (path := bundle.folder / f"{name}.cpu-int8.onnx").unlink(missing_ok=True)
+            has_more = any(each.graph == name for each in ranked[safe:count])
+            graph.cpu_int8_file = _save(quantizer, name, ranked[:count], path) if has_more else None
+        candidate = open_backend(Bundle.seal(bundle.folder, manifest), engine, "int8")
+        manifest.cpu_int8_strays = _strays(candidate, bundle, "int8")
+        report = CpuReport(candidate.device, judge.verdict(candidate), list(map(str, ranked[:count])))
+        if not report.verdict.objection(recipe):
+            break
+    return report
+
+
+def _save(quantizer: Quantizer, graph: str, chosen: list[Layers], path: Path) -> str:
+    path.write_bytes(quantizer.model(graph, chosen).SerializeToString())
+    return path.name
+
+
+def _strays(candidate: Backend, bundle: Bundle, precision: str) -> dict[str, float]:
+    """This also loads every graph, which must not count against the candidate's speed."""
+    with np.load(bundle.folder / REFERENCE_NAME) as reference:
+        measured = strays(candidate, bundle.manifest.layout, bundle.sizes, reference)
+    if not np.isfinite(list(measured.values())).all():
+        raise KeyhopError(f"In {precision} the model gives NaN on its reference sequence. Use fp32.")
+    return measured
 
 
 def _require_rewritable(bundle: Bundle, *, int8: bool) -> None:

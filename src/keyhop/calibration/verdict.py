@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -12,10 +12,8 @@ from keyhop.bundle import Bundle
 from keyhop.calibration.changes import SURE, sure_and_changed
 from keyhop.calibration.footage import Clip
 from keyhop.calibration.recipe import CalibrationRecipe
-from keyhop.options import Mode
 from keyhop.runtime.modes import make_stream, steady_options
-from keyhop.runtime.streams import Answer
-from keyhop.video.frame import Frame
+from keyhop.runtime.objects import Objects
 
 # Both sides get the same key frames, and many of them. With no look-ahead, neither can hide a bad pass.
 INTERVAL = 4
@@ -68,41 +66,57 @@ class Verdict:
         return None
 
 
-def judge(candidate: Backend, exact: Backend, bundle: Bundle, clips: list[Clip]) -> Verdict:
-    """The default mode gives the evidence and the speed. Any other is tried on each span's first frames."""
-    verdict = Verdict(clips={str(clip.video): Tally() for clip in clips})
-    default, *others = bundle.manifest.modes
-    total = sum(len(span) for clip in clips for span in clip.held_back)
+class _Sighting(NamedTuple):
+    video: str
+    objects: Objects
+    is_timed: bool
+    is_evidence: bool
 
-    def count(clip: Clip, found: Answer, truth: Answer, is_evidence: bool) -> None:
-        sure_labels = truth.objects.labels[truth.objects.scores >= SURE]
-        objects = Counter(sure_labels.tolist() if is_evidence else [])
-        sure, changed = sure_and_changed(found.objects, truth.objects)
-        for label in sure:
-            tally, name = Tally(objects[label], sure[label], changed[label]), bundle.manifest.labels[label]
-            verdict.clips[str(clip.video)] += tally
-            verdict.classes[name] = verdict.classes.get(name, Tally()) + tally
 
-    def answers(mode: Mode, frames: Iterable[Frame], seconds: list[float]) -> Iterator[list[Answer]]:
-        streams = [make_stream(each, bundle, steady_options(mode, INTERVAL)) for each in (candidate, exact)]
-        for frame in frames:
-            prepared = streams[0].prepare(frame)
-            both: list[Answer] = []
-            for side, stream in enumerate(streams):
-                started = time.perf_counter()
-                both += stream.push(frame, prepared)
-                seconds[side] += time.perf_counter() - started
-            yield both
+class Judge:
+    """FP32 runs once, for any number of candidates."""
 
-    with tqdm(desc="Checking held-back frames", total=total, unit="frame", leave=False, disable=None) as bar:
-        for clip in clips:
-            for frames in clip.read(clip.held_back):
-                for position, (found, truth) in enumerate(answers(default, frames, verdict.seconds)):
-                    count(clip, found, truth, position % INTERVAL == 0)
-                    verdict.frames += 1
-                    bar.update()
-            for mode in (mode for mode in others if mode != "frame"):
-                for frames in clip.read([span[:INTERVAL] for span in clip.held_back]):
-                    for found, truth in answers(mode, frames, [0.0, 0.0]):
-                        count(clip, found, truth, False)
-    return verdict
+    def __init__(self, exact: Backend, bundle: Bundle, clips: list[Clip]) -> None:
+        self._bundle = bundle
+        self._clips = clips
+        self._truths, self._exact_seconds = self._follow(exact)
+
+    def verdict(self, candidate: Backend) -> Verdict:
+        sightings, seconds = self._follow(candidate)
+        frames = sum(each.is_timed for each in sightings)
+        verdict = Verdict({str(clip.video): Tally() for clip in self._clips}, {}, frames)
+        verdict.seconds = [seconds, self._exact_seconds]
+        for found, truth in zip(sightings, self._truths, strict=True):
+            sure_labels = truth.objects.labels[truth.objects.scores >= SURE]
+            objects = Counter(sure_labels.tolist() if truth.is_evidence else [])
+            sure, changed = sure_and_changed(found.objects, truth.objects)
+            for label in sure:
+                tally = Tally(objects[label], sure[label], changed[label])
+                name = self._bundle.manifest.labels[label]
+                verdict.clips[truth.video] += tally
+                verdict.classes[name] = verdict.classes.get(name, Tally()) + tally
+        return verdict
+
+    def _follow(self, backend: Backend) -> tuple[list[_Sighting], float]:
+        """The default mode gives the evidence and the speed. Others are tried on a few frames."""
+        default, *others = self._bundle.manifest.modes
+        runs = [(default, clip, clip.held_back) for clip in self._clips] + [
+            (mode, clip, [span[:INTERVAL] for span in clip.held_back])
+            for mode in others
+            if mode != "frame"
+            for clip in self._clips
+        ]
+        sightings, seconds = [], 0.0
+        for mode, clip, spans in tqdm(
+            runs, "Checking held-back frames", unit="clip", leave=False, disable=None
+        ):
+            is_timed = mode == default
+            for frames in clip.read(spans):
+                stream = make_stream(backend, self._bundle, steady_options(mode, INTERVAL))
+                for position, frame in enumerate(frames):
+                    prepared, started = stream.prepare(frame), time.perf_counter()
+                    (answer,) = stream.push(frame, prepared)
+                    seconds += is_timed * (time.perf_counter() - started)
+                    is_evidence = is_timed and position % INTERVAL == 0
+                    sightings.append(_Sighting(str(clip.video), answer.objects, is_timed, is_evidence))
+        return sightings, seconds

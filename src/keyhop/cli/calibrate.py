@@ -60,7 +60,7 @@ def run(parsed: argparse.Namespace) -> int:
             parsed.bundle, parsed.model, parsed.size, parsed.weights, settings=detector_settings(parsed)
         )
         report = calibrate(source, videos, recipe, parsed.backend, draft)
-        objection = report.verdict.objection(recipe)
+        objection = report.objection(recipe)
         print(
             json.dumps({**asdict(report), "refused": objection}, indent=2) if parsed.json else _text(report)
         )
@@ -91,7 +91,8 @@ def _text(report: "Report") -> str:
         ]
         return markdown([title, "objects", "agreement with FP32", "loss"], rows)
 
-    verdict = report.verdict
+    as_run = report.cpu or report
+    verdict = as_run.verdict
     ours, exact = (verdict.frames / seconds for seconds in verdict.seconds)
     layers = [f"{report.large_tensors} tensors come near FP16's limit, so their layers stay FP32."]
     if report.int8_blocks:
@@ -99,7 +100,13 @@ def _text(report: "Report") -> str:
             f"{len(report.int8_blocks)} blocks are INT8. {len(report.float_blocks)} are too sensitive."
         )
         layers += [f"  {name} (drift {drift:.2f}%)" for name, drift in report.float_blocks.items()]
-    speed = f"Speed on {report.device}: {ours:.1f} frames a second, {ours / exact:.2f}x FP32's {exact:.1f}."
+    if report.cpu:
+        worst = max(each.loss for each in report.verdict.clips.values())
+        layers += [
+            f"That is for TensorRT, where the worst clip's loss is {worst:.1f}%.",
+            f"A CPU rounds more finely. It takes {len(report.cpu.int8_blocks)} blocks, with these losses:",
+        ]
+    speed = f"Speed on {as_run.device}: {ours:.1f} frames a second, {ours / exact:.2f}x FP32's {exact:.1f}."
     return "\n\n".join(
         ["\n".join(layers), table("clip", verdict.clips), table("class", verdict.classes), speed]
     )

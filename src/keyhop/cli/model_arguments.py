@@ -50,12 +50,12 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, runs: bool = True) -
             "--backend",
             choices=get_args(BackendName),
             default="auto",
-            help="default: TensorRT if the bundle has engines, else ONNX Runtime on CUDA or the CPU",
+            help="default: TensorRT if the bundle has engines, else CUDA, else the fastest on the CPU",
         )
         group.add_argument(
             "--precision",
             choices=get_args(Precision),
-            help="default: the fastest that the bundle has for the backend",
+            help="default: the fastest that is right on this machine",
         )
     return group
 

@@ -21,6 +21,7 @@ TOLERANCES: dict[Precision, dict[str, float]] = {
     "int8": {"scores": 0.2, "detections": 0.03, "boxes": 0.02, "confidence": 0.05, "state": 0.1},
 }
 """For each measure that an architecture's replay may give."""
+TOLERANCES["bf16"] = TOLERANCES["fp16"]
 
 
 def reference_inputs() -> dict[str, np.ndarray]:

@@ -1,6 +1,6 @@
 """INT8 convolutions as explicit Q/DQ nodes: signed, symmetric, weights per channel, bias in float."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -121,35 +121,55 @@ def drop_cpu_pairs(model: onnx.ModelProto) -> None:
     replace_nodes(model.graph, nodes)
 
 
-def make_unsigned(model: onnx.ModelProto) -> None:
-    """The same arithmetic on uint8 activations, the only ones that ONNX Runtime fuses well on x86."""
+def make_unsigned(model: onnx.ModelProto, *, wide: bool = False) -> None:
+    """On uint8 activations, the only ones that x86 is quick with.
+
+    The arithmetic stays TensorRT's, unless it is `wide`: then what cannot be negative has all 255 steps,
+    which halves its rounding.
+    """
     graph = model.graph
     weights = {each.name: each for each in graph.initializer}
     producers = {node.output[0]: node for node in graph.node}
     graph.initializer.append(numpy_helper.from_array(np.array(LEVELS, np.uint8), "int8/top"))
 
-    def store_unsigned(name: str, offset: int) -> None:
-        if weights[name].data_type == TensorProto.INT8:
-            values = numpy_helper.to_array(weights[name]).astype(np.int16) + offset
-            weights[name].CopyFrom(numpy_helper.from_array(np.asarray(values, np.uint8), name))
+    def rewrite(name: str, change: Callable[[np.ndarray], np.ndarray], kind: type) -> None:
+        values = change(numpy_helper.to_array(weights[name]).astype(np.float32))
+        weights[name].CopyFrom(numpy_helper.from_array(np.asarray(values, kind), name))
 
-    nodes, signed = [], set()
+    def is_rectified(name: str) -> bool:
+        node = producers.get(name)
+        return bool(
+            node and (node.op_type == "Relu" or (node.op_type == "MaxPool" and is_rectified(node.input[0])))
+        )
+
+    nodes, signed, safe_weights = [], set(), set()
     for node in graph.node:
         nodes.append(node)
         source = producers.get(node.input[0]) if node.input else None
-        if node.op_type == "QuantizeLinear" and source and source.op_type == "Relu":
-            # With no room below zero, rounding does the ReLU. The top is then clipped as int8's would be.
-            store_unsigned(node.input[2], 0)
-            stored = node.output[0]
-            node.input[0], node.output[0] = source.input[0], f"{stored}/wide"
-            nodes.append(helper.make_node("Clip", [node.output[0], "", "int8/top"], [stored]))
+        if node.op_type == "QuantizeLinear" and source and is_rectified(node.input[0]):
+            rewrite(node.input[2], np.zeros_like, np.uint8)
+            if source.op_type == "Relu":  # With no room below zero, rounding does its work.
+                node.input[0] = source.input[0]
+            if wide:
+                rewrite(node.input[1], lambda scale: scale * LEVELS / 255, np.float32)
+            else:
+                stored, node.output[0] = node.output[0], f"{node.output[0]}/wide"
+                nodes.append(helper.make_node("Clip", [node.output[0], "", "int8/top"], [stored]))
         elif node.op_type == "QuantizeLinear":
-            store_unsigned(node.input[2], LEVELS + 1)
+            rewrite(node.input[2], lambda zero: zero + LEVELS + 1, np.uint8)
             signed.add(node.output[0])
         elif node.op_type == "Conv" and source and signed.intersection(source.input):
-            # Without VNNI, x86 saturates on bytes past 127 times signed weights.
-            for name in producers[node.input[1]].input[::2]:
-                store_unsigned(name, LEVELS + 1)
+            # Without VNNI, x86 adds pairs of products in 16 bits, which bytes around 128 often overflow.
+            stored, scale, zero = producers[node.input[1]].input
+            if stored in safe_weights:
+                continue
+            safe_weights.add(stored)
+            if wide:
+                rewrite(stored, lambda values: np.rint(values / 2), np.int8)
+                rewrite(scale, lambda values: values * 2, np.float32)
+            else:
+                for name in (stored, zero):
+                    rewrite(name, lambda values: values + LEVELS + 1, np.uint8)
     read = {name for node in nodes for name in node.input} | {each.name for each in graph.output}
     replace_nodes(graph, [node for node in nodes if not read.isdisjoint(node.output)])
 
