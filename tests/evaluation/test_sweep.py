@@ -35,15 +35,14 @@ def test_a_match_between_two_intervals_is_interpolated_in_the_peers_favour():
     assert cheapest_match(FRAME, rows, ap50=91) is None
 
 
-def test_a_quick_peer_gets_its_whole_curve_and_a_hopeless_one_a_single_row():
-    quick, notes = swept("MedianFlow", 5, 1, [], ap50=86)
-    assert sorted(each.interval for each in quick) == list(INTERVALS) and not notes
-    slow, notes = swept("CSRT", 300, 0.5, quick, ap50=86)
+def test_a_leading_or_quick_peer_gets_its_whole_curve_and_a_hopeless_one_a_single_row():
+    leader, notes = swept("MedianFlow", 30, 1, [], ap50=86)
+    assert sorted(each.interval for each in leader) == list(INTERVALS) and not notes
+    assert len(swept("Norfair", 3, 4, leader, ap50=86)[0]) == len(INTERVALS)
+    assert [each.interval for each in swept("MOSSE", 30, 4, leader, ap50=86)[0]] == [4]
+    slow, notes = swept("CSRT", 300, 0.5, leader, ap50=86)
     assert len(slow) == 1 and len(notes) == 2
-    assert (
-        notes[1]
-        == "CSRT was not run above interval 4: it is slow, and MedianFlow reaches keyhop's AP50 for less."
-    )
+    assert notes[1].endswith("CSRT was not run above interval 4: MedianFlow reaches keyhop's AP50 for less.")
 
 
 @given(st.floats(0, 700), st.floats(0.1, 5), st.floats(0.1, 5), st.floats(50, 89.9))

@@ -68,4 +68,6 @@ def _figures(findings: Findings) -> Iterator[str]:
 def _cameras_table(capacities: Sequence[Capacity]) -> str:
     header = ["live", f"cameras at {capacities[0].camera_rate:.3g} frames/s", "frames/s in all"]
     lines = [[each.mode, str(each.cameras), f"{each.frames_per_second:.1f}"] for each in capacities]
-    return markdown(header, lines)
+    if any(each.cameras for each in capacities):
+        return markdown(header, lines)
+    return markdown(header, lines) + "\n\nNo mode keeps up with one such camera. Try a lower --fps or --size."

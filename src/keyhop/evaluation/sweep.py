@@ -13,8 +13,10 @@ PEERS: tuple[Peer, ...] = get_args(Peer)
 FIRST_INTERVAL = 4
 SHORTER, LONGER = (3, 2), (6, 8, 12, 16)
 """At an interval of 1, every peer is `frame` mode."""
-SLOW_SHARE, SLOW_SECONDS = 0.03, 10
-"""A peer is slow if its own work on a row passes that share of `frame` mode's time, and those seconds."""
+QUICK_SECONDS = 7
+"""A peer that needs no more for its own work on a row always gets its whole curve."""
+SLOW_SHARE = 0.15
+"""Any other gets it only if no peer before it is better, and it needs no more of `frame` mode's time."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,14 @@ def cheapest_match(frame: Row, rows: Sequence[Row], ap50: float) -> Match | None
 def sweep(measure: Callable[[int], Row], frame: Row, others: Sequence[Row], ap50: float) -> list[str]:
     """Measure one peer at each interval that is worth its time, and say why any were left out.
 
-    A longer interval is taken to be cheaper and no more accurate. A slow peer runs only the rows that
-    could give it a cheaper match of `ap50` than `others` have.
+    A longer interval is taken to be cheaper and no more accurate. A peer that is slow or dominated
+    runs only the rows that could give it a cheaper match of `ap50` than `others` have.
     """
     first = measure(FIRST_INTERVAL)
     own_seconds = first.seconds - (first.detector_seconds or 0)
-    slow = own_seconds > max(SLOW_SHARE * frame.seconds, SLOW_SECONDS)
+    rival = cheapest_match(frame, others, first.ap50)
+    dominated = rival is not None and rival.seconds < first.seconds
+    pruned = own_seconds > QUICK_SECONDS and (dominated or own_seconds > SLOW_SHARE * frame.seconds)
     match = cheapest_match(frame, others, ap50)
     to_beat = match.seconds if match else math.inf
     beaten = f"{match.peer if match else 'nothing'} reaches keyhop's AP50 for less"
@@ -62,22 +66,22 @@ def sweep(measure: Callable[[int], Row], frame: Row, others: Sequence[Row], ap50
     def against_shorter(last: Row) -> str | None:
         if last.seconds >= frame.seconds:
             return "it already costs more than frame mode"
-        if slow and last.ap50 >= ap50:
-            return "it is slow, and already reaches keyhop's AP50"
-        return f"it is slow, and {beaten}" if slow and last.seconds >= to_beat else None
+        if pruned and last.ap50 >= ap50:
+            return "it already reaches keyhop's AP50"
+        return beaten if pruned and last.seconds >= to_beat else None
 
     def against_longer(last: Row) -> str | None:
         saving = (last.detector_seconds or 0) * (1 - (last.interval or 1) / LONGER[-1])
-        if slow and last.ap50 < ap50:
-            return "it is slow, and already below keyhop's AP50"
-        return f"it is slow, and {beaten}" if slow and last.seconds - saving >= to_beat else None
+        if pruned and last.ap50 < ap50:
+            return "it is already below keyhop's AP50"
+        return beaten if pruned and last.seconds - saving >= to_beat else None
 
     notes = []
     for intervals, side, against in ((SHORTER, "below", against_shorter), (LONGER, "above", against_longer)):
         last = first
         for interval in intervals:
             if reason := against(last):
-                notes.append(f"{last.series} was not run {side} interval {last.interval}: {reason}.")
+                notes.append(f"To save time, {last.series} was not run {side} interval {last.interval}: {reason}.")
                 break
             last = measure(interval)
     return notes

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from keyhop.options import Mode, Part
 
-Peer = Literal["Norfair", "ByteTrack", "Norfair, camera motion", "MOSSE", "MedianFlow", "KCF", "CSRT"]
-"""Cheapest first, so that a sweep knows what the slow ones have to beat."""
+Peer = Literal["Norfair", "ByteTrack", "MedianFlow", "Norfair, camera motion", "MOSSE", "KCF", "CSRT"]
+"""The quick and promising first, so that a sweep knows what the rest have to beat."""
 SetupName = Literal["own", "reference", "second"] | Part
 """The model that was asked for, it in ONNX Runtime's FP32, a second bundle, or one that lacks a part."""
 
