@@ -76,7 +76,13 @@ def test_one_run_gives_every_figure_and_a_second_resumes_it(bench, toy_bundle, t
     assert (
         status == 0 and text == (kept / "bench.md").read_text() and plot.read_bytes().startswith(b"\x89PNG")
     )
-    for words in ("of the best peer:", "cameras at 25 frames/s", "the second bundle", "so it ran once"):
+    for words in (
+        "of the best peer:",
+        "At fixed intervals",
+        "cameras at 25 frames/s",
+        "the second bundle",
+        "so it ran once",
+    ):
         assert words in text
 
     report = json.loads((kept / "bench.json").read_text())

@@ -9,7 +9,7 @@ from keyhop.evaluation import cameras, variants
 from keyhop.evaluation.bench import Bench, Row
 from keyhop.evaluation.cameras import Capacity
 from keyhop.evaluation.runner import MissingPeerError, Runner
-from keyhop.evaluation.sweep import PEERS, cheapest_match, sweep
+from keyhop.evaluation.sweep import LONGER, PEERS, cheapest_match, sweep
 from keyhop.evaluation.variants import FAST, FRAME, LIVE, Variant
 from keyhop.options import Mode
 from keyhop.video.reader import VideoReader
@@ -49,14 +49,23 @@ class Ratio:
 
 @dataclass(frozen=True)
 class EqualAccuracy:
-    """Fast mode's defaults without look-ahead, against the cheapest peer that has their AP50."""
+    """Fast mode without look-ahead, against the cheapest peer that has its AP50."""
 
+    interval: int | None
     ap50: float
     seconds: float
     peer: str
     peer_interval: float
     peer_seconds: float
     cost_ratio: float
+
+    @classmethod
+    def of(cls, ours: Row, rows: list[Row]) -> "EqualAccuracy | None":
+        """The first of `rows` is `frame` mode's."""
+        if not (match := cheapest_match(rows[0], rows, ours.ap50)):
+            return None
+        theirs = (match.peer, match.interval, match.seconds)
+        return cls(ours.interval, ours.ap50, ours.seconds, *theirs, ours.seconds / match.seconds)
 
 
 @dataclass
@@ -66,6 +75,8 @@ class Findings:
     bytetrack_idf1: float | None = None
     ratios: list[Ratio] = field(default_factory=list)
     equal_accuracy: EqualAccuracy | None = None
+    """At the default settings."""
+    equal_accuracy_by_interval: list[EqualAccuracy] = field(default_factory=list)
     replay_errors: dict[str, dict[str, float]] = field(default_factory=dict)
     """Of each row that ran both ways: the replay's share of the whole time, and its gain in AP50."""
     cameras: list[Capacity] = field(default_factory=list)
@@ -85,7 +96,8 @@ def compare(runner: Runner, plan: Plan) -> Findings:
         _run_replayed(bench, plan, findings)
     if plan.peers:
         _run_peers(bench, findings)
-    _run_cameras(bench, runner, plan, live, findings)
+    if not plan.ablation:
+        _run_cameras(bench, runner, plan, live, findings)
     findings.rows, findings.bytetrack_idf1 = list(bench.rows.values()), bench.bytetrack_idf1()
     return findings
 
@@ -137,12 +149,13 @@ def _run_peers(bench: Bench, findings: Findings) -> None:
             findings.missing_peers[peer] = str(error)
     if len(findings.missing_peers) == len(PEERS):
         return
-    if match := cheapest_match(frame, list(bench.rows.values()), ours.ap50):
-        findings.equal_accuracy = EqualAccuracy(
-            ours.ap50, ours.seconds, match.peer, match.interval, match.seconds, ours.seconds / match.seconds
-        )
-    else:
+    rows = list(bench.rows.values())
+    findings.equal_accuracy = EqualAccuracy.of(ours, rows)
+    if not findings.equal_accuracy:
         findings.notes.append(f"No peer reaches keyhop's AP50 of {ours.ap50:.1f}, and nor does frame mode.")
+    fixed = (EqualAccuracy.of(row, rows) for row in rows if row.series == ours.series and row.interval)
+    # At the end of its sweep, a peer might have gone further still.
+    findings.equal_accuracy_by_interval = [each for each in fixed if each and each.peer_interval < LONGER[-1]]
 
 
 def _run_cameras(bench: Bench, runner: Runner, plan: Plan, live: Row, findings: Findings) -> None:

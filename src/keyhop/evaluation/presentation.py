@@ -25,7 +25,8 @@ COLUMNS = {
 def report(findings: Findings) -> str:
     parts = [findings.setting, markdown_table(findings.rows), "\n".join(_figures(findings))]
     parts += ["\n".join([*findings.notes, *findings.missing_peers.values()])]
-    parts += [_cameras_table(findings.cameras), findings.advice or ""]
+    if findings.cameras:
+        parts += [_cameras_table(findings.cameras), findings.advice or ""]
     return "\n\n".join(filter(None, parts))
 
 
@@ -63,6 +64,9 @@ def _figures(findings: Findings) -> Iterator[str]:
             f"the best peer{' that ran' * bool(findings.missing_peers)}: {equal.seconds:.1f} s, against "
             f"{equal.peer_seconds:.1f} s for {equal.peer} at an interval of {equal.peer_interval:.1f}."
         )
+    if fixed := findings.equal_accuracy_by_interval:
+        ratios = (f"{each.cost_ratio:.2f} at {each.interval} (AP50 {each.ap50:.1f})" for each in fixed)
+        yield f"At fixed intervals, against the peers' rows above, it costs {', '.join(ratios)}."
 
 
 def _cameras_table(capacities: Sequence[Capacity]) -> str:

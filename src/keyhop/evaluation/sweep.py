@@ -81,7 +81,9 @@ def sweep(measure: Callable[[int], Row], frame: Row, others: Sequence[Row], ap50
         last = first
         for interval in intervals:
             if reason := against(last):
-                notes.append(f"To save time, {last.series} was not run {side} interval {last.interval}: {reason}.")
+                notes.append(
+                    f"To save time, {last.series} was not run {side} interval {last.interval}: {reason}."
+                )
                 break
             last = measure(interval)
     return notes

@@ -85,7 +85,8 @@ def _time_detector(pipeline: Pipeline, order: Order, receipt: Receipt) -> None:
 
     def timed(video: Path, runs: list[float]) -> Iterator[FrameResult]:
         for result in pipeline.run(video, _options(FRAME)):
-            runs.append(watch.spent.pop("detector", 0) / 1000)
+            runs.append(sum(watch.spent.values()) / 1000)
+            watch.spent.clear()
             yield result
 
     steady_seconds = 0.0
