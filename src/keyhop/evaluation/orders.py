@@ -76,6 +76,7 @@ class Worker:
             self._process.stdin.write(order.model_dump_json().encode() + b"\n")
         if line := self._process.stdout.readline():
             return Receipt.model_validate_json(line)
+        self._process.wait()  # Its output closes before its last words are logged.
         self._log.seek(0)
         last_line = (self._log.read().splitlines() or ["it was killed"])[-1]
         raise KeyhopError(f"{order.variants[-1].name} failed: {last_line}")
