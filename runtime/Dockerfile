@@ -6,19 +6,15 @@ ARG ENGINE=cpu
 
 FROM python:3.11-slim-bookworm AS cpu
 WORKDIR /opt/keyhop
-COPY pyproject.toml README.md LICENSE ./
-COPY src src
+COPY . .
 RUN pip install --no-cache-dir '.[cpu]'
 
 # This image has the CUDA toolkit, CMake, and TensorRT with its headers.
 FROM nvcr.io/nvidia/tensorrt:25.06-py3 AS tensorrt
 WORKDIR /opt/keyhop
-COPY pyproject.toml README.md LICENSE CMakeLists.txt ./
-COPY plugins plugins
-COPY src src
-RUN cmake -S . -B build && cmake --build build --parallel 4 \
-    && pip install --no-cache-dir '.[tensorrt]' 'cuda-bindings<13'
-ENV KEYHOP_PLUGINS=/opt/keyhop/build/libkeyhop_plugins.so
+COPY . .
+ENV KEYHOP_PLUGINS=/opt/keyhop/libkeyhop_plugins.so
+RUN pip install --no-cache-dir '.[tensorrt]' 'cuda-bindings<13' && keyhop build --plugins
 
 FROM ${ENGINE}
 RUN useradd --uid 8420 --create-home --home-dir /var/lib/keyhop keyhop

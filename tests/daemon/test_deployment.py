@@ -48,11 +48,9 @@ def test_the_manifest_fits_the_schemas_and_the_config_that_it_carries(tmp_path, 
     assert str(config.model.bundle) in {mount["mountPath"] for mount in container["volumeMounts"]}
 
 
-def test_the_dockerfile_copies_what_exists_and_is_let_through():
+def test_the_dockerfiles_commands_are_sound():
+    """tests/test_install.py builds keyhop from what the image is given."""
     text = (RUNTIME / "Dockerfile").read_text()
-    sources = {name for line in re.findall(r"(?m)^COPY (.*)", text) for name in line.split()[:-1]}
-    assert sources == set(re.findall(r"(?m)^!(.*)", (RUNTIME / "Dockerfile.dockerignore").read_text()))
-    assert all((ROOT / name).exists() for name in sources)
     health_check, command = map(json.loads, re.findall(r"CMD (\[.*)", text))
     compile(health_check[-1], "HEALTHCHECK", "exec")
     assert command[0] == "serve"
