@@ -9,7 +9,7 @@ from gpu_tools import ROOT, built
 def test_the_documented_install_resolves_for_jetpack_6():
     """pycuda has no wheels, so it is given apart. All the rest must have them."""
     built("nvidia/pycuda")
-    extras = re.search(r"pip install -e '\.\[(tensorrt,\w+)\]'", (ROOT / "docs/tensorrt.md").read_text())[1]
+    extras = re.search(r"pip install '\.\[(tensorrt,\w+)\]'", (ROOT / "docs/tensorrt.md").read_text())[1]
     target = ["--python-version", "3.10", "--python-platform", "aarch64-manylinux_2_35"]
     command = [
         sys.executable,
