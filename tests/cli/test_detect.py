@@ -18,6 +18,8 @@ import keyhop
 from footage import KEYHOP, encode, pan, read_frames, records, run_keyhop
 from keyhop.boxes import iou
 from keyhop.cli import main
+from stand_ins import toy_bundle
+from toy_detectors import crossing
 
 
 def assert_refused(finished, *words):
@@ -60,6 +62,11 @@ def test_nor_does_the_python_api_repeat_it(unanswered_url):
     with pytest.raises(keyhop.KeyhopError, match="rtsp://") as refusal:
         keyhop.detect(unanswered_url)
     assert "s3cret" not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.fixture(scope="module")
+def toy(small_bundle, tmp_path_factory):
+    return toy_bundle(tmp_path_factory.mktemp("toy")).folder
 
 
 @pytest.fixture
@@ -129,9 +136,9 @@ def test_an_unwritable_output_is_refused(street):
     assert_refused(run_keyhop("detect", street, "-o", street / "under-a-file.jsonl"), "Cannot write")
 
 
-def test_a_full_disk_is_reported_in_a_line(coarse_bundle, street):
+def test_a_full_disk_is_reported_in_a_line(small, street):
     for option in ("--output", "--annotate"):
-        finished = run_keyhop("detect", street, "--bundle", coarse_bundle.folder, option, "/dev/full")
+        finished = run_keyhop("detect", street, *small, option, "/dev/full")
         assert finished.returncode == 1 and "Traceback" not in finished.stderr
         assert "No space left" in finished.stderr.splitlines()[-1]
 
@@ -155,9 +162,9 @@ def test_a_model_that_cannot_be_downloaded_gets_one_line(street, tmp_path, monke
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_whole_lines_and_a_playable_video(pipeline, bikes, tmp_path, number):
+def test_an_interruption_leaves_whole_lines_and_a_playable_video(small, bikes, tmp_path, number):
     results, video = tmp_path / "out.jsonl", tmp_path / "out.mp4"
-    command = [*KEYHOP, "detect", bikes, "-o", results, "--annotate", video]
+    command = [*KEYHOP, "detect", bikes, *small, "-o", results, "--annotate", video]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
         while running.poll() is None and not (results.exists() and results.stat().st_size > 2000):
             time.sleep(0.02)
@@ -167,47 +174,36 @@ def test_an_interruption_leaves_whole_lines_and_a_playable_video(pipeline, bikes
     assert 0 < len(records(results)) == len(read_frames(video)) < 250
 
 
-def test_a_reader_that_leaves_causes_no_traceback(pipeline, bikes):
+def test_a_reader_that_leaves_causes_no_traceback(small, bikes):
     with subprocess.Popen(
-        [*KEYHOP, "detect", bikes], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*KEYHOP, "detect", bikes, *small], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as running:
         assert json.loads(running.stdout.readline())["frame"] == 0
         running.stdout.close()
         assert b"Error" not in running.stderr.read()
 
 
-def test_every_form_of_a_video_gives_its_right_result(coarse_pipeline, shared, program, tmp_path):
+def test_every_form_of_a_video_gives_its_right_result(toy, shared, program, tmp_path, caplog, capsys):
     program("ffmpeg")
-    source = shared / "clips/train/sam2_juggle.mp4"
-    small = [
-        "ffmpeg",
-        "-v",
-        "error",
-        "-i",
-        source,
-        "-frames:v",
-        "60",
-        "-vf",
-        "scale=640:-2",
-        tmp_path / "small.mp4",
-    ]
-    subprocess.run(small, check=True)
-    subprocess.run([shared / "make_videos.sh", "forms", tmp_path / "small.mp4", tmp_path], check=True)
-
-    def person(video):
-        results = list(coarse_pipeline.detect(video))
-        assert (np.diff([result.time for result in results]) > 0).all()
-        return np.array(
-            [next(each.box for each in result.detections if each.label == "person") for result in results]
-        )
-
-    clean = person(tmp_path / "clean.mp4")
+    truth, pictures = crossing(60)
+    # Grain makes each frame many packets long, so that the damage falls within one.
+    grain = np.random.default_rng(0).integers(-16, 17, (*np.shape(pictures)[:3], 1))
+    encode(tmp_path / "source.mp4", (pictures + grain).clip(0, 255).astype(np.uint8))
+    subprocess.run([shared / "make_videos.sh", "forms", tmp_path / "source.mp4", tmp_path], check=True)
+    pipeline = keyhop.Pipeline(bundle=toy)
     for video in (tmp_path / "same").iterdir():
-        assert iou(person(video), clean).mean() > 0.85, video.name
+        results = list(pipeline.detect(video, classes=["person"]))
+        assert (np.diff([result.time for result in results]) > 0).all(), video.name
+        person = np.array([result.detections[0].box for result in results])
+        assert iou(person, truth[:, 0]).mean() > 0.85, video.name
     for video in (tmp_path / "damaged").iterdir():
-        finished = run_keyhop("detect", video, "--bundle", coarse_pipeline.bundle.folder)
-        assert finished.returncode == 0 and len(finished.stdout.splitlines()) >= 30
-        assert len(finished.stderr.splitlines()) > 2, video.name
+        caplog.clear()
+        assert main(["detect", str(video), "--bundle", str(toy)]) == 0
+        assert len(capsys.readouterr().out.splitlines()) >= 30
+        assert any(each.levelname == "WARNING" and video.name in each.message for each in caplog.records)
     for video in (tmp_path / "refused").iterdir():
-        assert_refused(run_keyhop("detect", video, "-o", tmp_path / "never.jsonl"), video.name)
+        caplog.clear()
+        assert main(["detect", str(video), "-o", str(tmp_path / "never.jsonl")]) == 1
+        (line,) = caplog.text.splitlines()
+        assert video.name in line
     assert not (tmp_path / "never.jsonl").exists()

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 import signal
@@ -13,16 +14,17 @@ import torch
 from transformers import DetrForObjectDetection
 
 import keyhop
-from footage import KEYHOP, encode, pan, run_keyhop
+from footage import KEYHOP, encode, pan
 from keyhop.bundle import Bundle
+from keyhop.cli import main
 from keyhop.export.graphs import check_graph, export_graph
-from keyhop.export.recipe import Recipe, input_sizes
-from keyhop.files import cache_folder
+from keyhop.export.recipe import input_sizes
 from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
 from keyhop.models.mmnet import load_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources
 from keyhop.options import SHIPPED_WEIGHTS
 from keyhop.video.geometry import Size
+from stand_ins import copy_kept_graphs
 
 
 def test_the_detector_graph_agrees_with_transformers(small_detr):
@@ -71,7 +73,11 @@ def test_an_ablated_graph_exports_and_differs_from_the_whole(without, graph, tmp
     network = load_mmnet(SHIPPED_WEIGHTS)
     source = next(each for each in temporal_sources(network) if each.name == graph)
     network.without = without
-    export_graph(source, tmp_path)
+    logging.disable(logging.DEBUG)  # pytest would collect the exporter's trace.
+    try:
+        export_graph(source, tmp_path)
+    finally:
+        logging.disable(logging.NOTSET)
     check = partial(check_graph, source, tmp_path / f"{graph}.onnx", Size(800, 448), batch=1, slots=4)
     check()
     network.without = None
@@ -80,13 +86,9 @@ def test_an_ablated_graph_exports_and_differs_from_the_whole(without, graph, tmp
 
 
 def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(
-    small_detr, small_bundle, tmp_path, monkeypatch
+    small_detr, small_bundle, tmp_path, monkeypatch, caplog
 ):
-    # The graphs that the small bundle's build kept are not exported again.
-    recipe = Recipe.of(str(small_detr))
-    for key in (recipe.detector_key, recipe.mmnet_key):
-        for kept in (cache_folder() / "graphs").glob(f"[!.]*-{key}"):
-            shutil.copytree(kept, tmp_path / "cache" / "graphs" / kept.name)
+    copy_kept_graphs(small_detr, tmp_path / "cache", "detector_key", "mmnet_key")
     monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path / "cache"))
     bundles = tmp_path / "cache" / "bundles"
     export = [*KEYHOP, "export", "--model", small_detr, "--size", "256x192"]
@@ -106,14 +108,15 @@ def test_a_killed_build_leaves_no_bundle_and_two_at_once_make_one(
     assert len(results) == 12 and {found.label for found in results[5].detections} <= {"cat", "dog"}
 
     (tmp_path / "a" / "notes.txt").write_text("mine")
-    assert "notes.txt" in run_keyhop(*export[3:], "-o", tmp_path / "a").stderr
+    again = [*map(str, export[3:]), "-o"]
+    assert main([*again, str(tmp_path / "a")]) == 1 and "notes.txt" in caplog.text
     assert (tmp_path / "a" / "notes.txt").read_text() == "mine"
-    assert run_keyhop(*export[3:], "-o", tmp_path / "b").returncode == 0
+    assert main([*again, str(tmp_path / "b")]) == 0
 
 
 @pytest.fixture
-def bundle_copy(pipeline, tmp_path):
-    return shutil.copytree(pipeline.bundle.folder, tmp_path / "bundle")
+def bundle_copy(small_bundle, tmp_path):
+    return shutil.copytree(small_bundle.folder, tmp_path / "bundle")
 
 
 @pytest.mark.parametrize(
@@ -131,10 +134,10 @@ def test_a_spoiled_bundle_is_named(bundle_copy, file, content, cause):
         Bundle.open(bundle_copy)
 
 
-def test_a_manifest_saved_on_windows_opens(pipeline, bundle_copy):
+def test_a_manifest_saved_on_windows_opens(small_bundle, bundle_copy):
     manifest = bundle_copy / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()), indent=4), "utf-8-sig", newline="\r\n")
-    assert Bundle.open(bundle_copy).manifest == pipeline.bundle.manifest
+    assert Bundle.open(bundle_copy).manifest == small_bundle.manifest
 
 
 def test_sizes():

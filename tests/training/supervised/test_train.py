@@ -16,7 +16,7 @@ from keyhop.training.supervised.clips import Clips
 from labelled_sets import scene, write, write_det, write_vid, write_video
 
 SMALL = {
-    "backbone": "resnet18",
+    "backbone": "test_resnet",
     "short_side": 96,
     "anchor_sizes": [24, 40],
     "channels": 64,
@@ -53,7 +53,7 @@ def quick_config(folder, imagenet, architecture="mmnet", model=(), stage=(), **s
     data = str(imagenet / "Annotations/VID/train")
     stage = {"data": data, "steps": 3, "batch": 2, "learning_rate": 1e-3, **dict(stage)}
     settings = {
-        "model": {"architecture": architecture, **SMALL, "backbone": "resnet10t", **dict(model)},
+        "model": {"architecture": architecture, **SMALL, **dict(model)},
         "stages": [{**stage, "frames": 1}, {**stage, "frames": 3}],
         "pretrained_backbone": False,
         "workers": 0,
@@ -71,11 +71,11 @@ def test_the_papers_recipe_learns_and_runs_from_its_bundle(imagenet, tmp_path, c
     """The documented commands, with the recipe cut down to a ResNet-18 and a short schedule."""
     assert keyhop("train", "mmnet-r101", "--show") == 0
     settings = yaml.safe_load(capsys.readouterr().out)
-    settings["model"].update(SMALL, frozen_norm=False)
+    settings["model"].update(SMALL, backbone="resnet18", frozen_norm=False)
     settings.update(pretrained_backbone=False, workers=0, clips_at_once=2)
     first, second = settings["stages"]
-    first.update(optimizer="adamw", steps=100, batch=2, learning_rate=1e-3, warmup_steps=5, drop_steps=[85])
-    second.update(optimizer="adamw", epochs=0.5, batch=2, frames=4, learning_rate=1e-4)
+    first.update(optimizer="adamw", steps=64, batch=2, learning_rate=1e-3, warmup_steps=5, drop_steps=[54])
+    second.update(optimizer="adamw", epochs=0.2, batch=2, frames=4, learning_rate=1e-4)
     config, model = write(tmp_path / "small.yaml", yaml.dump(settings)), tmp_path / "model"
     assert keyhop("train", config, "--data", imagenet, "--output", model) == 0
     assert keyhop("export", "--model", model, "--output", tmp_path / "bundle") == 0
