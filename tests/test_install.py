@@ -141,12 +141,14 @@ def test_the_wheel_has_the_whole_package_and_the_sdist_builds_the_same(repositor
     assert len(list(tmp_path.glob("*.tar.gz"))) == 1
 
 
-def test_what_docker_is_given_builds_the_same_wheel(repository, wheel, tmp_path):
+def test_what_docker_is_given_builds_the_same_package_and_holds_no_config(repository, wheel, tmp_path):
     context = tmp_path / "context"
     for name in re.findall(r"(?m)^!(.*)", (repository / "runtime/Dockerfile.dockerignore").read_text()):
         (context / name).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if (repository / name).is_dir() else shutil.copy)(repository / name, context / name)
-    assert contents(build_wheel(context, tmp_path / "dist", "--wheel")) == contents(wheel)
+    left_out = contents(wheel).items() - contents(build_wheel(context, tmp_path / "dist", "--wheel")).items()
+    assert all("/share/keyhop/runtime/" in name or name.endswith("/RECORD") for name, _ in left_out)
+    assert not list(context.glob("runtime/*.yaml"))
 
 
 def test_from_a_git_url_cpu_and_export_are_enough_to_export_and_detect(
