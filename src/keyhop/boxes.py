@@ -23,8 +23,16 @@ def grown(boxes: np.ndarray, factor: float) -> np.ndarray:
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union, broadcast: pass `first[:, None]` for every pair."""
-    extent = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    overlap = np.maximum(extent, 0).prod(-1)
+    # Axis by axis, as NumPy is several times slower along a last axis of two.
+    width, height = (
+        np.maximum(
+            np.minimum(first[..., axis + 2], second[..., axis + 2])
+            - np.maximum(first[..., axis], second[..., axis]),
+            0,
+        )
+        for axis in (0, 1)
+    )
+    overlap = width * height
     return overlap / np.maximum(sizes(first).prod(-1) + sizes(second).prod(-1) - overlap, 1e-12)
 
 

@@ -19,10 +19,10 @@ def bus(front):
     return picture
 
 
-def verdicts(pictures):
+def verdicts(pictures, rate=10):
     watch, random = ViewWatch(), np.random.default_rng(0)
     noisy = ((each + random.normal(0, 3, each.shape[:2])[..., None]).clip(0, 255) for each in pictures)
-    return [watch.is_moving(each.astype(np.uint8), n / 10) for n, each in enumerate(noisy)]
+    return [watch.is_moving(each.astype(np.uint8), n / rate) for n, each in enumerate(noisy)]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,11 @@ def verdicts(pictures):
 def test_a_move_is_seen_soon_and_lasts_until_the_view_has_rested(move):
     seen = verdicts([shot()] * 3 + [move(n) for n in range(1, 21)] + [move(20)] * 35)
     assert not any(seen[:3]) and all(seen[11:24]) and not seen[-1]
+
+
+@pytest.mark.parametrize("start", range(3, 8))
+def test_a_pan_is_seen_on_its_first_frame_whenever_it_starts(start):
+    assert verdicts([shot()] * start + [shot(x=8)], rate=25) == [False] * start + [True]
 
 
 @pytest.mark.parametrize(

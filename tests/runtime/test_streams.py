@@ -74,6 +74,23 @@ def test_a_moving_object_is_followed_under_one_id(tmp_path, lookahead):
         assert iou(objects.boxes, sure_of(walker(index)).boxes) > 0.8
 
 
+def test_waiting_frames_can_give_up_their_pictures(tmp_path):
+    frames = film(tmp_path, 8, walker)
+
+    def detect(frame):
+        assert frame.rgb().shape[:2] == SIZE[::-1]
+        return sure_of(walker(frame.index))
+
+    def run(images):
+        parts = HoldCarrier, FixedScheduler(5), MotionEstimator()
+        stream = FastStream(detect, [SIZE], *parts, lookahead=True, images=images)
+        pushed = [answer for frame in frames for answer in stream.push(frame, stream.prepare(frame))]
+        return [(answer.frame.time, answer.frame.picture.width) for answer in [*pushed, *stream.finish()]]
+
+    assert run(images=True) == [(frame.time, SIZE.width) for frame in frames]
+    assert run(images=False) == [(each.time, SIZE.width * (each.index in (0, 4, 5, 7))) for each in frames]
+
+
 def test_look_ahead_supplies_an_object_that_appeared_between_key_frames(tmp_path):
     def script(index):
         return walker(index) if index >= 4 else []

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from keyhop.runtime.carry import box_offsets
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.geometry import Size
 from keyhop.video.motion import Motion, invert
+from keyhop.video.reader import VideoReader
 from keyhop.video.vectors import codec_vectors
 
 SIZE = Size(640, 480)
@@ -26,9 +28,10 @@ ENCODINGS = {
 }
 
 
-def motions(path, size=SIZE):
+def motions(path, size=SIZE, vectors=True):
     estimator = MotionEstimator()
-    first, *rest = (estimator.observe(frame, size).motion for frame in read_frames(path))
+    with VideoReader(path, vectors=vectors) as reader:
+        first, *rest = (estimator.observe(frame, size).motion for frame in reader)
     assert first is None
     return rest
 
@@ -75,6 +78,46 @@ def test_a_small_object_moves_against_its_background_both_ways(tmp_path):
         ):
             box = np.array([[100 + offset, 200, 132 + offset, 280]]) / SIZE.box_scale
             assert box_offsets(box, field)[0] * SIZE == pytest.approx([truth, 0], abs=1.5)
+
+
+@pytest.mark.parametrize(("seconds", "step"), [(0.04, 4), (0.2, 10)])
+def test_pixels_alone_show_a_small_object_moving(tmp_path, seconds, step):
+    pictures, sprite = [texture(*SIZE) for _ in range(4)], texture(48, 96, seed=1)
+    for index, picture in enumerate(pictures):
+        picture[200:296, 100 + step * index : 148 + step * index] = sprite
+    path = encode(tmp_path / "walk.mp4", pictures, times=[seconds * index for index in range(4)])
+    for index, motion in enumerate(motions(path, vectors=False)):
+        box = np.array([[100 + step * index, 200, 148 + step * index, 296]]) / SIZE.box_scale
+        assert box_offsets(box, motion.ahead)[0] * SIZE == pytest.approx([step, 0], abs=1.5)
+
+
+def test_a_still_picture_has_no_motion_at_all(tmp_path):
+    for motion in motions(encode(tmp_path / "still.mp4", pan(1, size=SIZE) * 3)):
+        assert not motion.behind.any() and not motion.ahead.any()
+        assert np.abs(motion.residual.astype(int) - 128).mean() < 1
+
+
+def test_a_large_picture_is_measured_without_vectors(tmp_path):
+    pictures = [cv2.resize(each, (1920, 1080)) for each in pan(3, (4, 2), (640, 360))]
+    path = encode(tmp_path / "large.mp4", pictures, options=CAMERA | {"preset": "ultrafast"})
+    assert all(codec_vectors(frame.picture) is None for frame in read_frames(path))
+    for motion in motions(path, Size(800, 448)):
+        assert np.median(motion.behind, axis=(0, 1)) == pytest.approx([2.5, 1.25], abs=0.15)
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(0, 20))
+def test_a_box_moves_by_the_median_of_the_field_in_its_middle(seed, count):
+    random = np.random.default_rng(seed)
+    field = random.normal(0, 5, (12, 16, 2)).astype(np.float32)
+    boxes = np.sort(random.uniform(-0.2, 1.2, (count, 2, 2)), axis=1).reshape(-1, 4)
+    offsets = box_offsets(boxes, field)
+    assert offsets.shape == (count, 2)
+    for (x1, y1, x2, y2), offset in zip(boxes, offsets, strict=True):
+        x, y = (
+            ((low + (high - low) * np.linspace(0.25, 0.75, 5)) * cells).astype(int).clip(0, cells - 1)
+            for low, high, cells in ((x1, x2, 16), (y1, y2, 12))
+        )
+        assert offset * (64, 48) == pytest.approx(np.median(field[np.ix_(y, x)], axis=(0, 1)), abs=1e-4)
 
 
 def test_motion_composes_across_a_skipped_frame(tmp_path):

@@ -21,6 +21,7 @@ KEEP_SHARE = 0.5
 SURE_SCORE = 0.9
 """One detector run announces a thing that scores this much. Any other needs a second."""
 SAME_PLACE = 0.6
+STILL_AT_HOME = 0.7
 LEAST_ABSENCE, MOST_ABSENCE = 3.0, 300.0
 """A thing can be hidden for as long as it has stood still, within these."""
 LONGEST_STEP = 2.0
@@ -41,6 +42,8 @@ class Scene:
         self._threshold = threshold
         self._things = _STORED.validate_json(stored) if stored else []
         self._time: float | None = None
+        self._tracks: set[int] | None = None
+        self._in_sight: set[Thing] = set()
         for thing in self._things:
             thing.track = None
             thing.standing = Standing([name for name in thing.standing.zones if name in places.zones])
@@ -71,13 +74,18 @@ class Scene:
         self._time = time
         boxes = np.array([each.box for each in detections]).reshape(-1, 4) / size.box_scale
         boxes = boxes.round(6)  # Shorter to store.
-        pairs = self._pair(detections, boxes, view_moving)
+        listed: list[Box] = list(map(tuple, boxes.tolist()))
+        pairs = None if key else self._pair_as_before(detections, listed)
+        if pairs is None:
+            pairs = self._pair(detections, boxes, view_moving)
         if key:
             self._add_new(detections, boxes, pairs)
+        self._tracks = {each.track for each in detections}
+        self._in_sight = {self._things[index] for index in pairs}
         events = []
         for index, thing in enumerate(list(self._things)):
             if index in pairs:
-                found, box = detections[pairs[index]], tuple(boxes[pairs[index]].tolist())
+                found, box = detections[pairs[index]], listed[pairs[index]]
                 happenings = self._see(thing, found, box, step, key, view_moving)
             else:
                 happenings = self._miss(thing, step, key)
@@ -93,6 +101,19 @@ class Scene:
         for place, thing in enumerate(sorted(remembered, key=lambda thing: thing.unseen_seconds)):
             if place >= MOST_REMEMBERED or thing.unseen_seconds > thing.memory_seconds:
                 self._things.remove(thing)
+
+    def _pair_as_before(self, detections: Sequence[Detection], boxes: list[Box]) -> dict[int, int] | None:
+        """Between detector runs little changes. None if a track came or went, or a resting thing stirs."""
+        places: dict[int | None, int] = {each.track: index for index, each in enumerate(detections)}
+        if places.keys() != self._tracks or len(places) < len(detections):
+            return None
+        pairs = {}
+        for index, thing in enumerate(self._things):
+            if thing in self._in_sight:
+                pairs[index] = places[thing.track]
+                if thing.resting and share_within(boxes[pairs[index]], thing.home) < STILL_AT_HOME:
+                    return None
+        return pairs
 
     def _pair(self, detections: Sequence[Detection], boxes: np.ndarray, view_moving: bool) -> dict[int, int]:
         """From things' indices to detections'."""

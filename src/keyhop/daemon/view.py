@@ -18,6 +18,9 @@ SHIFT = 0.012 * THUMBNAIL.width
 """How far the picture must move. Less is a mast in the wind."""
 SETTLE_SECONDS = 3.0
 REFRESH_SECONDS = 30.0
+LOOK_SECONDS = 0.3
+"""Between looks at the landmarks, unless the picture is stirred."""
+STIRRED_SHARE, STIRRED_LEVELS = 0.2, 8
 
 
 class ViewWatch:
@@ -26,16 +29,25 @@ class ViewWatch:
     def __init__(self) -> None:
         self._reference = np.empty(0, np.uint8)
         self._landmarks = np.empty((0, 2), np.float32)
-        self._taken_at = self._moved_at = -np.inf
+        self._taken_at = self._moved_at = self._looked_at = -np.inf
+        self._sample: np.ndarray = np.empty(0, np.uint8)
 
     def is_moving(self, glance: np.ndarray, now: float) -> bool:
         """Takes each frame, as small RGB. A view is moving until it has rested for a while."""
-        picture = _detail(glance)
-        if len(self._landmarks) < LEAST_LANDMARKS:
-            self._refer_to(picture, now)
-        else:
-            self._compare(picture, now)
+        sample = cv2.resize(glance, THUMBNAIL.shrunk(6), interpolation=cv2.INTER_NEAREST)
+        # Only the start of a move is urgent, since it must hold back this very frame's events.
+        if now - self._looked_at >= LOOK_SECONDS or (not self._has_moved(now) and self._is_stirred(sample)):
+            self._looked_at, self._sample = now, sample
+            look = self._refer_to if len(self._landmarks) < LEAST_LANDMARKS else self._compare
+            look(_detail(glance), now)
+        return self._has_moved(now)
+
+    def _has_moved(self, now: float) -> bool:
         return now - self._moved_at < SETTLE_SECONDS
+
+    def _is_stirred(self, sample: np.ndarray) -> bool:
+        changed = np.count_nonzero(cv2.absdiff(sample, self._sample) > STIRRED_LEVELS)
+        return bool(changed > STIRRED_SHARE * sample.size)
 
     def _compare(self, picture: np.ndarray, now: float) -> None:
         count = len(self._landmarks)
@@ -56,7 +68,7 @@ class ViewWatch:
             if fit is None:
                 return self._refer_to(picture, now)
             agrees = agreeing[:, 0] == 1
-            shift = np.percentile(distances[agrees], 70)
+            shift = np.sort(distances[agrees])[round(0.7 * (agrees.sum() - 1))]
             # A bus that fills most of the picture still leaves some of the background where it was.
             moved = shift > SHIFT and agrees.sum() >= 0.3 * count and (still & ~agrees).sum() < 0.2 * count
             worn = agrees.sum() < 0.4 * count

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from keyhop.boxes import centres, shifted, sizes
@@ -11,17 +12,18 @@ MEMORY_STRIDE = 8
 """Glance pixels to a memory cell, which is 16 pixels of the detector's input."""
 VELOCITY_MEMORY = 0.75
 # Where in a box the field is read: its middle, as the corners are mostly background.
-_PROBES = np.linspace(0.25, 0.75, 5, dtype=np.float32)
+_PROBES = 0.25 + np.argwhere(np.ones((5, 5))).astype(np.float32) / 8
 
 
 def box_offsets(boxes: np.ndarray, ahead: np.ndarray) -> np.ndarray:
     """[N, 2]: the median of the field inside each unit box, in unit coordinates."""
-    rows, columns = ahead.shape[:2]
-    points = boxes[:, :2, None] + sizes(boxes)[..., None] * _PROBES
-    x = (points[:, 0] * columns).astype(np.intp).clip(0, columns - 1)
-    y = (points[:, 1] * rows).astype(np.intp).clip(0, rows - 1)
-    offsets = np.sort(ahead[y[:, :, None], x[:, None, :]].reshape(-1, _PROBES.size**2, 2), axis=1)
-    return offsets[:, _PROBES.size**2 // 2] / np.array([columns, rows], np.float32) / FIELD_STRIDE
+    if not len(boxes):
+        return np.zeros((0, 2), np.float32)
+    cells = np.array(ahead.shape[1::-1], np.float32)
+    probes = np.floor((boxes[:, None, :2] + sizes(boxes)[:, None] * _PROBES) * cells, dtype=np.float32)
+    offsets = cv2.remap(ahead, probes, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    offsets.sort(axis=1)
+    return offsets[:, len(_PROBES) // 2] / (cells * FIELD_STRIDE)
 
 
 def smoothed_velocity(velocity: np.ndarray, step: np.ndarray, frames: np.ndarray | int = 1) -> np.ndarray:
@@ -44,6 +46,6 @@ class Course:
 
     def settle(self, boxes: np.ndarray) -> None:
         boxes = boxes.clip(0, 1)
-        boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
-        self.velocity = smoothed_velocity(self.velocity, centres(boxes) - centres(self.boxes))
+        np.maximum(boxes[:, 2:], boxes[:, :2], out=boxes[:, 2:])
+        self.velocity = smoothed_velocity(self.velocity, centres(boxes - self.boxes))
         self.boxes = boxes

@@ -16,6 +16,7 @@ from keyhop.video.motion import Motion
 REFINED_SCORE = 0.6
 """Weaker boxes only follow the field. They are most of the boxes, and matter least."""
 UNREFINED_ERROR = 0.25
+_UNREFINED = np.array([[1], [UNREFINED_ERROR]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Estimate:
 
     @classmethod
     def unrefined(cls, boxes: np.ndarray) -> "Estimate":
-        return cls(boxes, np.ones(len(boxes), np.float32), np.full(len(boxes), UNREFINED_ERROR, np.float32))
+        presence, error = _UNREFINED.repeat(len(boxes), axis=1)
+        return cls(boxes, presence, error)
 
 
 class Carrier(Protocol):
@@ -94,8 +96,8 @@ class MemoryCarrier:
                 atlas=state["atlas"],
                 cell=self._cell,
                 field=field,
-                proposals=boxes[None, padded],
-                expected=expected[None, padded],
+                proposals=boxes.take(padded, axis=0)[None],
+                expected=expected.take(padded, axis=0)[None],
                 **fixed,
             )
             for name, tensor in outputs.items():

@@ -27,6 +27,10 @@ class Objects:
     def none(cls) -> "Objects":
         return cls.detected(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int32))
 
+    def moved(self, boxes: np.ndarray, scores: np.ndarray) -> "Objects":
+        """The same objects on another frame."""
+        return Objects(boxes, scores, self.labels, self.tracks, self.velocity)
+
     def __len__(self) -> int:
         return len(self.boxes)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from keyhop.boxes import sizes
 from keyhop.classes import class_ids
 from keyhop.results import Detection, FrameResult
 from keyhop.runtime.streams import Answer
@@ -30,18 +29,18 @@ class Reporter:
 
     def report(self, answer: Answer) -> FrameResult:
         frame, objects = answer.frame, answer.objects
-        boxes = (objects.boxes.astype(float) * frame.view.displayed.box_scale).round(1)
+        width, height = displayed = frame.view.displayed
         scores = objects.scores.astype(float).round(4)
-        order = np.argsort(-scores, kind="stable")
-        wanted = (scores >= self._min_score) & (sizes(boxes) > 0).all(-1) & self._wanted[objects.labels]
-        order = order[wanted[order]]
-        columns = (column[order].tolist() for column in (boxes, scores, objects.labels, objects.tracks))
+        order = (-scores).argsort(kind="stable")
+        order = order[((scores >= self._min_score) & self._wanted[objects.labels])[order]]
+        boxes = (objects.boxes[order].astype(float) * displayed.box_scale).round(1).tolist()
+        columns = (column[order].tolist() for column in (scores, objects.labels, objects.tracks))
         detections = [
-            Detection(tuple(box), score, self._labels[label], self._number(track), label)
-            for box, score, label, track in zip(*columns, strict=True)
+            Detection((x1, y1, x2, y2), score, self._labels[label], self._number(track), label)
+            for (x1, y1, x2, y2), score, label, track in zip(boxes, *columns, strict=True)
+            if x2 > x1 and y2 > y1
         ]
         image = frame.rgb() if self._images else None
-        width, height = frame.view.displayed
         time = round(frame.time, 6)
         return FrameResult(frame.index, time, answer.key, detections, image, (width, height), frame.decoder)
 

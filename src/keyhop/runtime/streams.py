@@ -65,7 +65,7 @@ class _Key:
     carrier: Carrier
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Carried:
     frame: Frame
     glance: np.ndarray
@@ -85,13 +85,16 @@ class FastStream:
         estimator: MotionEstimator,
         *,
         lookahead: bool,
+        images: bool = True,
     ) -> None:
+        """Without `images`, the frames that wait for a key frame are answered without their pictures."""
         self.detect = detect
         self._sizes = sizes
         self.start_carrier = start_carrier
         self._scheduler = scheduler
         self._estimator = estimator
         self._patience = LOOKAHEAD_FRAMES if lookahead else 0
+        self._images = images
         self._tracks = Tracks()
         self._key: _Key | None = None
         self._waiting: deque[_Carried] = deque()
@@ -113,6 +116,8 @@ class FastStream:
         if self._scheduler.is_due(self._key.objects, current.estimate):
             yield from self._close_interval(self._key, current)
         else:
+            if self._waiting and not self._images:  # Only the newest may yet become a key frame.
+                self._waiting[-1].frame = self._waiting[-1].frame.without_picture()
             self._waiting.append(current)
             yield from self._release(self._key, keep=self._patience)
 

@@ -4,16 +4,21 @@ import cv2
 import numpy as np
 
 from keyhop.video.motion import Motion, warp_picture
+from keyhop.video.planes import halved
 
 CUT_MISFIT = 0.35
+LEAST_CONTRAST = 8
 SAME_SCENE_CORRELATION = 0.7
 
 
 def is_cut(motion: Motion) -> bool:
     """By the residual as a share of the picture's contrast, on blocks in which sensor noise cancels."""
-    picture, residual = _blocks(motion.after), _blocks(motion.residual)
-    contrast = max(_spread(picture), _spread(picture - residual))
-    return _spread(residual) / (contrast + 8) > CUT_MISFIT
+    residual = _blocks(motion.residual)
+    contrast_of_a_cut = _spread(residual) / CUT_MISFIT - LEAST_CONTRAST
+    if contrast_of_a_cut <= 0:
+        return False
+    picture = _blocks(motion.after)
+    return _spread(picture) < contrast_of_a_cut and _spread(picture - residual) < contrast_of_a_cut
 
 
 def is_new_scene(motion: Motion) -> bool:
@@ -26,9 +31,8 @@ def is_new_scene(motion: Motion) -> bool:
 
 
 def _blocks(pixels: np.ndarray) -> np.ndarray:
-    height, width = pixels.shape
-    return cv2.resize(pixels, (width // 8, height // 8), interpolation=cv2.INTER_AREA).astype(np.float32)
+    return halved(halved(halved(pixels))).astype(np.float32)
 
 
 def _spread(values: np.ndarray) -> float:
-    return float(np.abs(values - values.mean()).mean())
+    return cv2.norm(values - cv2.mean(values)[0], cv2.NORM_L1) / values.size

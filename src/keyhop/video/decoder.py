@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -18,6 +19,8 @@ DEFAULT_RATE = 25.0
 # A greater rate is a time base that FFmpeg had nothing better than.
 MOST_RATE = 1000
 CODECS_WITH_VECTORS = {"h264", "mpeg1video", "mpeg2video", "mpeg4"}
+MOST_PIXELS_WITH_VECTORS = 1280 * 960
+"""Above this, exporting and reading vectors costs more than all the rest of motion."""
 # FFmpeg will render a text file as if it were a video.
 TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}
 # A step between frames counts as a gap when it is longer than both of these.
@@ -60,7 +63,7 @@ class Decoder:
         self._warn = warn
         self._codec = stream.codec_context
         self._codec.options = dict(DECODER_LIMITS)
-        vectors = vectors and self._codec.name in CODECS_WITH_VECTORS and not self._codec.is_hwaccel
+        vectors = vectors and _has_useful_vectors(self._codec)
         if vectors:
             self._codec.options["flags2"] = "+export_mvs"
         if vectors or live or self._codec.is_hwaccel:
@@ -74,7 +77,7 @@ class Decoder:
         delay = self._codec.reorder_depth / self.rate if self._stamp_name == "dts" else 0
         self._origin = (container.start_time or 0) / av.time_base + delay
         self._clock = Clock(1 / self.rate, self._origin)
-        self._time_base = stream.time_base
+        self._time_base = stream.time_base or Fraction(1)
         # A container's pixel shape overrules the codec's, which may come late or change on the way.
         overrules = stream.sample_aspect_ratio != self._codec.sample_aspect_ratio
         self._pixel_aspect = stream.sample_aspect_ratio if overrules else None
@@ -83,7 +86,8 @@ class Decoder:
         self._expected: list[av.Packet] = []
         self._wary_until = 0
         self._view: View | None = None
-        self._matrix: np.ndarray | None = None
+        self._view_facts: object = None
+        self._matrix: bytes | None = None
 
     def decode(self, packet: av.Packet | None) -> Iterator[Frame]:
         """The frames that a packet completes. None drains the decoder."""
@@ -124,7 +128,7 @@ class Decoder:
 
     def stamp_at(self, time: float) -> int:
         """In a stream whose clock never restarts."""
-        return round((time + self._origin) / (self._time_base or 1))
+        return round((time + self._origin) / self._time_base)
 
     def _stamps(self, group: list[av.Packet]) -> list[float | None]:
         """In display order. Some containers stamp only a few packets."""
@@ -134,7 +138,7 @@ class Decoder:
 
     def _seconds(self, stamped: av.Packet | av.VideoFrame) -> float | None:
         stamp = getattr(stamped, self._stamp_name) if self._timed else None
-        return None if stamp is None else float(stamp * self._time_base)
+        return None if stamp is None else stamp * self._time_base.numerator / self._time_base.denominator
 
     def _frame_of(self, picture: av.VideoFrame) -> Frame:
         if self._expected and picture.pts is not None:
@@ -145,10 +149,7 @@ class Decoder:
             self._warn("data is damaged or missing", f"near frame {index}")
             self._wary_until = index + WARY_FRAMES
         _require_known_colours(picture)
-        if turn := side_data(picture, "DISPLAYMATRIX"):
-            self._matrix = np.frombuffer(bytes(turn), np.int32)
-        pixel_aspect = float(self._pixel_aspect or self._codec.sample_aspect_ratio or 1)
-        view = View.of(picture, pixel_aspect, self._matrix)
+        view = self._view_of(picture)
         time, jump = self._clock.read(self._seconds(picture), wary=index < self._wary_until)
         if jump:
             self._warn(jump, f"at frame {index}")
@@ -157,6 +158,19 @@ class Decoder:
         self.count, self.lost, self._view = index + 1, False, view
         continues = view == previous and not (jump or damaged)
         return Frame(index, time, view, picture, continues, decoder_of(self._codec))
+
+    def _view_of(self, picture: av.VideoFrame) -> View:
+        """Worked out again only when something changes, which is hardly ever."""
+        if turn := side_data(picture, "DISPLAYMATRIX"):
+            self._matrix = bytes(turn)
+        pixel_aspect = self._pixel_aspect or self._codec.sample_aspect_ratio or 1
+        facts = picture.width, picture.height, pixel_aspect, self._matrix
+        if self._view and facts == self._view_facts:
+            return self._view
+        self._view_facts = facts
+        return View.of(
+            picture, float(pixel_aspect), np.frombuffer(self._matrix, np.int32) if self._matrix else None
+        )
 
 
 def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:
@@ -176,6 +190,11 @@ def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:
     if oversize := _oversize(chosen.codec_context):
         raise KeyhopError(oversize)
     return chosen
+
+
+def _has_useful_vectors(codec: av.VideoCodecContext) -> bool:
+    small = 0 < codec.width * codec.height <= MOST_PIXELS_WITH_VECTORS
+    return small and codec.name in CODECS_WITH_VECTORS and not codec.is_hwaccel
 
 
 def _oversize(codec: av.VideoCodecContext) -> str | None:

@@ -12,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 
 from keyhop.options import DecoderName
 from keyhop.video.geometry import Size, View
+from keyhop.video.planes import SHRINKABLE_FORMATS, shrunk_planes
 
 
 class _Scalers(threading.local):
@@ -24,11 +25,13 @@ class _Scalers(threading.local):
 
 
 _scalers = _Scalers()
+_NO_PICTURE = av.VideoFrame()
 
 
 def side_data(picture: av.VideoFrame, kind: str) -> Any:
     """Unlike `picture.side_data`, this makes no reference cycle to keep the picture alive."""
-    return SideDataContainer(picture).get(kind)  # type: ignore[call-arg]
+    attached = SideDataContainer(picture)  # type: ignore[call-arg]
+    return attached.get(kind) if attached else None
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Frame:
     """False for the first frame, and after a gap, damage or a change of size: nothing carries over."""
     decoder: DecoderName = "cpu"
 
+    def without_picture(self) -> "Frame":
+        """For holding on to, while the decoder uses the picture's memory again."""
+        return Frame(self.index, self.time, self.view, _NO_PICTURE, self.continues, self.decoder)
+
     def rgb(self, size: Size | None = None) -> np.ndarray:
         """Upright uint8 [H, W, 3], stretched to `size` or as displayed."""
         scaler = _scalers.exact if size else _scalers.displayed
@@ -50,10 +57,13 @@ class Frame:
         return self.view.upright(scaled.to_ndarray())
 
     def glance(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
-        """Small upright RGB and grey pictures at half the cost of `rgb`, whatever the colour matrix."""
-        width, height = self.view.turned(size)
-        planes = _scalers.quick.reformat(
-            self.picture, width, height, "yuv420p", interpolation="AREA", dst_color_range="MPEG", threads=1
-        ).to_ndarray()
+        """Small upright RGB and grey pictures, far cheaper than `rgb`, whatever the colour matrix."""
+        turned = self.view.turned(size)
+        if self.picture.format.name in SHRINKABLE_FORMATS:
+            planes = shrunk_planes(self.picture, turned)
+        else:
+            planes = _scalers.quick.reformat(
+                self.picture, *turned, "yuv420p", interpolation="AREA", dst_color_range="MPEG", threads=1
+            ).to_ndarray()
         colour = cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_I420)
-        return self.view.upright(colour), self.view.upright(planes[:height])
+        return self.view.upright(colour), self.view.upright(planes[: turned.height])

@@ -9,6 +9,7 @@ which are the same in every network input.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -63,14 +64,13 @@ class View:
         x_sign, y_sign = (c, b) if transposed else (a, d)
         return cls(coded, pixel_aspect, transposed, x_sign < 0, y_sign < 0)
 
-    @property
+    @cached_property
     def displayed(self) -> Size:
         return self.turned(Size(max(1, round(self.coded.width * self.pixel_aspect)), self.coded.height))
 
     def closest_shape(self, sizes: Iterable[Size]) -> Size:
         """The input size that distorts the picture least."""
-        aspect = self.displayed.width / self.displayed.height
-        return min(sizes, key=lambda size: abs(math.log(size.width / size.height / aspect)))
+        return _closest_shape(self.displayed, *sizes)
 
     def turned(self, size: Size) -> Size:
         """A coded-way-up size as an upright one, or the reverse."""
@@ -101,3 +101,9 @@ class View:
         stretch, centre = size / self.displayed, (size - 1) / 2
         linear = turn * stretch[:, None] / stretch
         return cv2.warpAffine(pixels, np.column_stack([linear, centre - linear @ centre]), size.tolist())
+
+
+@lru_cache(maxsize=64)
+def _closest_shape(shape: Size, *sizes: Size) -> Size:
+    aspect = shape.width / shape.height
+    return min(sizes, key=lambda size: abs(math.log(size.width / size.height / aspect)))

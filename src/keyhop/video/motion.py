@@ -30,22 +30,28 @@ class Motion:
     def along(
         cls, before: np.ndarray, after: np.ndarray, behind: np.ndarray, ahead: np.ndarray | None = None
     ) -> "Motion":
-        residual = cv2.addWeighted(after, 1, warp_picture(before, behind), -1, 128)
+        residual = difference(after, warp_picture(before, behind))
         return cls(before, after, behind, invert(behind) if ahead is None else ahead, residual)
 
     @classmethod
     def still(cls, before: np.ndarray, after: np.ndarray) -> "Motion":
         field = np.zeros((after.shape[0] // FIELD_STRIDE, after.shape[1] // FIELD_STRIDE, 2), np.float32)
-        return cls.along(before, after, field, field)
+        return cls(before, after, field, field, difference(after, before))
 
     def reversed(self) -> "Motion":
-        """The same step with time running backwards."""
-        return Motion.along(self.after, self.before, self.ahead, self.behind)
+        """The same step with time running backwards. Its residual is only negated, and not moved."""
+        residual = cv2.convertScaleAbs(self.residual, alpha=-1, beta=256)
+        return Motion(self.after, self.before, self.ahead, self.behind, residual)
 
     def then(self, later: "Motion") -> "Motion":
         """One step that spans both, for when the frame between them is skipped."""
         sources = _positions(*later.behind.shape[:2]) + later.behind / FIELD_STRIDE
         return Motion.along(self.before, later.after, later.behind + _sample(self.behind, sources))
+
+
+def difference(picture: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """As uint8, in which 128 is none."""
+    return cv2.addWeighted(picture, 1, predicted, -1, 128)
 
 
 def warp_picture(picture: np.ndarray, behind: np.ndarray) -> np.ndarray:
@@ -58,14 +64,17 @@ def warp_picture(picture: np.ndarray, behind: np.ndarray) -> np.ndarray:
 def invert(field: np.ndarray) -> np.ndarray:
     """The field that leads back, on the other frame's grid."""
     rows, columns = field.shape[:2]
-    offsets = field.view(np.complex64).ravel()
-    targets = np.rint(_positions(rows, columns) + field / FIELD_STRIDE).astype(np.int32).reshape(-1, 2)
-    cells = targets[:, 1].clip(0, rows - 1) * columns + targets[:, 0].clip(0, columns - 1)
+    inverse = np.negative(field, order="C")
+    if cv2.norm(field, cv2.NORM_INF) < FIELD_STRIDE / 2:  # Nothing leaves its cell.
+        return inverse
+    x, y = cv2.split(np.rint(cv2.scaleAdd(field, 1 / FIELD_STRIDE, _positions(rows, columns))))
+    cells = (y.clip(0, rows - 1) * columns + x.clip(0, columns - 1)).astype(np.intp).ravel()
     # Where two cells land on one, the one that moves against the scene is in front, so it is written last.
-    order = np.abs(offsets - complex(*typical_offset(field))).argsort()
-    inverse = -offsets
-    inverse[cells[order]] = -offsets[order]
-    return inverse.view(np.float32).reshape(field.shape)
+    against = cv2.magnitude(*map(np.subtract, cv2.split(field), typical_offset(field)))
+    order = cv2.convertScaleAbs(against, alpha=4).argsort(axis=None, kind="stable")
+    offsets = inverse.view(np.complex64).ravel()
+    offsets[cells[order]] = offsets[order]
+    return inverse
 
 
 def typical_offset(field: np.ndarray) -> np.ndarray:
