@@ -77,7 +77,7 @@ FEATURES = {
         for name in ("jsonl", "mot", "coco", "csv", "parquet")
     },
     "archive: 10 frames a file": Feature("detect {archive} --bundle {bundle} -o out", LENGTH, SMALL),
-    "fit: 10 steps": Feature("fit {video} --bundle {bundle} --steps 10"),
+    "fit: 5 steps": Feature("fit {video} --bundle {bundle} --steps 5"),
     "calibrate": Feature("calibrate {video} --bundle {bundle} -o out --recipe recipe.yaml"),
     **{
         f"eval: {name}": Feature(f"eval {{results}} --labels {{{name}}}", LENGTH, LABELLED)

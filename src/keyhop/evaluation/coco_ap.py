@@ -20,6 +20,7 @@ def average_precision(
     evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [MOST_DETECTIONS]
     evaluation.evaluate()
     evaluation.accumulate()
+    assert evaluation.eval is not None
     precision = 100 * evaluation.eval["precision"]
     return np.array([precision[0].mean(), precision.mean()])
 

@@ -92,7 +92,7 @@ def draw(result: FrameResult) -> np.ndarray:
         (found, [*map(round, found.box)], PALETTE[found.track % len(PALETTE)]) for found in result.detections
     ]
     for _, box, colour in marks:
-        cv2.rectangle(image, box[:2], box[2:], colour, round(2 * scale))
+        cv2.rectangle(image, box[:2], box[2:], colour, max(2, round(2 * scale)))
     for found, (left, top, _, _), colour in marks:
         caption = f"{found.label} #{found.track} {found.score:.2f}"
         width, height = (side + 2 * padding for side in cv2.getTextSize(caption, FONT, size, 1)[0])
