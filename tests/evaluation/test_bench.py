@@ -72,7 +72,7 @@ def test_one_run_gives_every_figure_and_a_second_resumes_it(bench, toy_bundle, t
         pytest.skip("needs the peers, which `make peers` installs")
     kept, plot = tmp_path / "kept", tmp_path / "plot.png"
     options = ["--peers", "--second-bundle", toy_bundle, "--keep", kept]
-    status, text = bench(*options, "--reference", "--precision", "fp32", "--plot", plot)
+    status, text = bench(*options, "--reference", "--plot", plot)
     assert (
         status == 0 and text == (kept / "bench.md").read_text() and plot.read_bytes().startswith(b"\x89PNG")
     )
@@ -106,7 +106,7 @@ def test_one_run_gives_every_figure_and_a_second_resumes_it(bench, toy_bundle, t
     # As if it had been killed before its last row, and the peers had gone since.
     shutil.rmtree(kept / "MedianFlow-interval-12")
     monkeypatch.setenv("KEYHOP_PEERS", str(tmp_path / "none"))
-    status, text = bench(*options, "--precision", "fp32", "--resume", "--fps", 0.5, "--json")
+    status, text = bench(*options, "--resume", "--fps", 0.5, "--json")
     resumed = json.loads(text)
     assert resumed["rows"] == report["rows"][:-1] and list(resumed["missing_peers"]) == ["MedianFlow"]
     assert all(each["cameras"] == int(2 * each["frames_per_second"]) > 0 for each in resumed["cameras"])

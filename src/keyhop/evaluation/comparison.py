@@ -110,7 +110,7 @@ def _run_whole(bench: Bench, runner: Runner, plan: Plan, findings: Findings) -> 
     if plan.mode == "fast":
         findings.ratios.append(Ratio.of(row, frame))
     reference = frame
-    if plan.reference and runner.device_of("reference") != frame.device:
+    if plan.reference and runner.load_once("reference") != frame.device:
         reference = bench.measure(variants.REFERENCE)
         findings.ratios.append(Ratio.of(row, reference))
     elif plan.reference:
