@@ -110,7 +110,7 @@ class OpenVinoBackend:
             compiled = _core().compile_model(self._read(graph, source), "CPU", settings)
         except RuntimeError as error:
             lines = str(error).strip().splitlines()  # The first are places in its source.
-            cause = next((line for line in lines if line.startswith("-- ")), lines[-1]).strip("- .")
+            cause = next((line for line in lines if "No conversion rule" in line), lines[-1]).strip("- .")
             raise KeyhopError(f"OpenVINO cannot run the {graph} ({cause}). Use --backend cpu.") from error
         # A read-only cache only costs time.
         with suppress(KeyhopError), replacing(kept) as draft, draft.open("wb") as file:
