@@ -10,7 +10,6 @@ is a PyAV loop with as many threads as keyhop gives that decoder. Use clips of 5
 
 import argparse
 import copy
-import itertools
 import math
 import os
 import tempfile
@@ -122,9 +121,10 @@ def watch(model: Model, store: Store, video: Path) -> int:
     with open_file(video) as container:
         decoder = Decoder(container, lambda *_: None, vectors=True, live=True)
         # Stamped as if they came at the video's rate, since some of a camera's work goes by the clock.
-        arrivals = itertools.count(time.monotonic(), 1 / decoder.rate)
+        arrived_at = 0.0
         for packet in container.demux(decoder.stream):
-            camera._decode(Arrival(decoder, packet if packet.size else None, next(arrivals), time.time()))
+            arrived_at = max(arrived_at + 1 / decoder.rate, time.monotonic())
+            camera._decode(Arrival(decoder, packet if packet.size else None, arrived_at, time.time()))
     return camera.status.results
 
 

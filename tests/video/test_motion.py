@@ -81,7 +81,8 @@ def test_a_small_object_moves_against_its_background_both_ways(tmp_path):
 
 
 @pytest.mark.parametrize(("seconds", "step"), [(0.04, 4), (0.2, 10)])
-def test_pixels_alone_show_a_small_object_moving(tmp_path, seconds, step):
+def test_pixels_alone_show_a_small_object_moving(tmp_path, monkeypatch, seconds, step):
+    monkeypatch.setattr("keyhop.video.vectors.MOST_PIXELS_WITH_VECTORS", 0)  # As for a large picture.
     pictures, sprite = [texture(*SIZE) for _ in range(4)], texture(48, 96, seed=1)
     for index, picture in enumerate(pictures):
         picture[200:296, 100 + step * index : 148 + step * index] = sprite

@@ -65,10 +65,12 @@ class Thing:
     def has_left_home(self, *, key: bool, confident: bool) -> bool:
         """Called for each sighting. `key` says that its box is the detector's own."""
         confirmed = key and confident
-        within = share_within(self.box, self.home)
         if not self.parked:
-            astray = confirmed and min(within, share_within(self.home, self.box)) < 0.7
+            astray = (
+                confirmed and min(share_within(self.box, self.home), share_within(self.home, self.box)) < 0.7
+            )
         else:
+            within = share_within(self.box, self.home)
             # A box that only shrinks is partly hidden, and one that strays once may have joined a passer's.
             if confirmed:
                 self.runs_astray = self.runs_astray + 1 if within < 0.7 else 0

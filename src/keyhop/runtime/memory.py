@@ -59,7 +59,7 @@ class MemoryCarrier:
         self._cell = self._hidden = key["memory"]
 
         size = backend.upload(np.array([[width, height]], np.float32))
-        refined = np.flatnonzero(objects.scores >= REFINED_SCORE)
+        self._refined = refined = np.flatnonzero(objects.scores >= REFINED_SCORE)
         self._batches = []
         for start in range(0, len(refined), slots[-1]):
             members = refined[start : start + slots[-1]]
@@ -68,7 +68,7 @@ class MemoryCarrier:
             boxes = backend.upload(objects.boxes[None, padded])
             templates = backend.run("describe", atlas=key["atlas"], size=size, boxes=boxes, mask=mask)
             self._batches.append(
-                (members, padded, {"size": size, "key_boxes": boxes, "mask": mask, **templates})
+                (padded[None], {"size": size, "key_boxes": boxes, "mask": mask, **templates})
             )
 
     def state(self) -> np.ndarray:
@@ -89,19 +89,24 @@ class MemoryCarrier:
         self._cell, self._hidden = state["next_cell"], state["next_hidden"]
 
         boxes, expected = self._course.propose(motion.ahead)
-        estimate = Estimate.unrefined(boxes)
-        for members, padded, fixed in self._batches:
-            outputs = backend.run(
+        shared = {"atlas": state["atlas"], "cell": self._cell, "field": field}
+        # Every batch is started before any is fetched, so that a GPU is waited for only once.
+        outputs = [
+            backend.run(
                 "refine",
-                atlas=state["atlas"],
-                cell=self._cell,
-                field=field,
-                proposals=boxes.take(padded, axis=0)[None],
-                expected=expected.take(padded, axis=0)[None],
+                proposals=boxes.take(padded, 0),
+                expected=expected.take(padded, 0),
+                **shared,
                 **fixed,
             )
-            for name, tensor in outputs.items():
-                getattr(estimate, name)[members] = backend.fetch(tensor)[0, : len(members)]
+            for padded, fixed in self._batches
+        ]
+        estimate = Estimate.unrefined(boxes)
+        for name in outputs[0] if outputs else ():
+            slots = np.concatenate([backend.fetch(batch[name]) for batch in outputs], axis=1)
+            getattr(estimate, name)[self._refined] = slots[
+                0, : len(self._refined)
+            ]  # Only the last is padded.
         self._course.settle(boxes)
         novelty = float(expit(backend.fetch(state["novelty"]).max()))
         return Estimate(self._course.boxes, estimate.presence, estimate.error, novelty)

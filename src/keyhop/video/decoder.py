@@ -9,8 +9,9 @@ import numpy as np
 
 from keyhop.errors import KeyhopError
 from keyhop.video.frame import Frame, side_data
-from keyhop.video.geometry import View
+from keyhop.video.geometry import Size, View
 from keyhop.video.hardware import decoder_of
+from keyhop.video.vectors import is_large
 
 MAX_PIXELS = 8192 * 8192
 # FFmpeg decodes a little while it opens a file, so these are needed from then on. It counts padded rows.
@@ -19,8 +20,6 @@ DEFAULT_RATE = 25.0
 # A greater rate is a time base that FFmpeg had nothing better than.
 MOST_RATE = 1000
 CODECS_WITH_VECTORS = {"h264", "mpeg1video", "mpeg2video", "mpeg4"}
-MOST_PIXELS_WITH_VECTORS = 1280 * 960
-"""Above this, exporting and reading vectors costs more than all the rest of motion."""
 # FFmpeg will render a text file as if it were a video.
 TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}
 # A step between frames counts as a gap when it is longer than both of these.
@@ -193,7 +192,7 @@ def _choose_stream(container: av.container.InputContainer) -> av.VideoStream:
 
 
 def _has_useful_vectors(codec: av.VideoCodecContext) -> bool:
-    small = 0 < codec.width * codec.height <= MOST_PIXELS_WITH_VECTORS
+    small = codec.width > 0 and not is_large(Size(codec.width, codec.height))
     return small and codec.name in CODECS_WITH_VECTORS and not codec.is_hwaccel
 
 

@@ -9,19 +9,19 @@ from keyhop.video.geometry import Size
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR, Motion
 
 
-def dense_flow(stride: int, *, iterations: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def dense_flow(stride: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """OpenCV's DIS, with an 8x8 patch at each `stride`: where the first picture lies in the second."""
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     flow.setFinestScale(0)
     flow.setPatchStride(stride)
-    flow.setGradientDescentIterations(iterations)
+    flow.setGradientDescentIterations(8)
     return lambda first, second: flow.calc(first, second, None)  # type: ignore[call-overload]
 
 
 class FlowEstimator:
     def __init__(self) -> None:
         self._previous: np.ndarray | None = None
-        self._flow = dense_flow(4, iterations=8)
+        self._flow = dense_flow(4)
 
     def observe(self, image: np.ndarray, *, continues: bool = True) -> Motion | None:
         """The motion from the image before to this one, which is the detector's input."""

@@ -4,9 +4,16 @@ import av
 import numpy as np
 
 from keyhop.video.frame import side_data
+from keyhop.video.geometry import Size
 
 BLOCK = 8
 """Coded pixels to a grid cell: the smallest block for which FFmpeg exports a vector."""
+MOST_PIXELS_WITH_VECTORS = 1280 * 960
+
+
+def is_large(size: Size) -> bool:
+    """Whether exporting and reading its vectors would cost about as much as all the rest of motion."""
+    return size.width * size.height > MOST_PIXELS_WITH_VECTORS
 
 
 def codec_vectors(picture: av.VideoFrame) -> np.ndarray | None:
