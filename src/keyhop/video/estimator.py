@@ -40,9 +40,10 @@ class MotionEstimator:
     codecs, and wrong wherever they point past the previous frame. So each cell takes the codec's vector
     only if it predicts the pixels better than a coarse optical flow does. No stream has to be trusted.
 
-    Without vectors, a finer flow takes their place. Large pictures, whose cost limits the streams that a box
-    holds, get the coarse one with a correction, at half the cost. Pixels are compared at half a glance's size,
-    which is as fine as the memory reads the residual.
+    Without vectors, a finer flow takes their place. Large pictures, whose cost limits the streams that
+    a box holds, get the coarse one with a correction, at half the cost.
+
+    Pixels are compared at half a glance's size, which is as fine as the memory reads the residual.
     """
 
     def __init__(self) -> None:
