@@ -29,7 +29,7 @@ KEYHOP = [sys.executable, "-m", "keyhop"]
 class Clip(NamedTuple):
     height: int = 1080
     objects: int = 1
-    frames: int = 50
+    frames: int = 40
 
 
 CHANGES = {
@@ -62,7 +62,7 @@ MATERIALS = {
 DETECT = "detect {video} --bundle {bundle}"
 API = "import keyhop; sum(1 for _ in keyhop.detect({video!r}, bundle={bundle!r}, "
 ONCE, LENGTH, LOAD = ("usual",), ("usual", "10x as long"), ("usual", "100 objects", "10x as long")
-SMALL, CROWD, LABELLED = Clip(height=360), Clip(360, 100, 25), Clip(objects=100, frames=200)
+SMALL, CROWD, LABELLED = Clip(height=360), Clip(360, 100, 20), Clip(objects=100, frames=200)
 FEATURES = {
     "start: help": Feature("--help", ONCE),
     "start: first result": Feature("detect {first_frame} --bundle {bundle}", ("usual", "4K")),
