@@ -16,13 +16,14 @@ from keyhop.graph_edits.half import lower_to_half
 
 bundle, deform_path = Bundle.open(Path(sys.argv[1])), sys.argv[2]
 profile = named_profile("orin")
-# Each batch size takes as long again, so only the light graphs get both.
+# Each batch size takes as long again, so only the light graphs get both, in FP16.
 one_batch = profile.model_copy(update={"batches": profile.batches[-1:]})
 builder = EngineBuilder(tensorrt_rtx, profile, b"a spoiled timing cache", plugins=False)
 sizes, by_content = {}, {}
 for precision in ("fp32", "fp16", "int8"):
     for graph in bundle.manifest.graphs:
-        ranges = (one_batch if graph in bundle.manifest.heavy_graphs else profile).shape_ranges(bundle, graph)
+        gets_both = precision == "fp16" and graph not in bundle.manifest.heavy_graphs
+        ranges = (profile if gets_both else one_batch).shape_ranges(bundle, graph)
         model = tensorrt_model(bundle, graph, precision)
         # INT8 leaves some graphs as they are in FP16.
         if (key := hash(model.SerializeToString())) not in by_content:
