@@ -92,6 +92,15 @@ def test_pixels_alone_show_a_small_object_moving(tmp_path, monkeypatch, seconds,
         assert box_offsets(box, motion.ahead)[0] * SIZE == pytest.approx([step, 0], abs=1.5)
 
 
+def test_a_running_flow_keeps_up_with_a_pan_that_stops_and_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr("keyhop.video.vectors.MOST_PIXELS_WITH_VECTORS", 0)
+    steps = [6] * 8 + [0, 0, -14, -14, 2, 20]
+    ground = texture(SIZE.width + 100, SIZE.height)
+    pictures = [ground[:, left : left + SIZE.width].copy() for left in np.cumsum([0, *steps])]
+    for step, motion in zip(steps, motions(encode(tmp_path / "pan.mp4", pictures)), strict=True):
+        assert (np.linalg.norm(motion.behind[INNER] - (step / 2, 0), axis=-1) < 0.6).mean() > 0.95
+
+
 def test_a_still_picture_has_no_motion_at_all(tmp_path):
     for motion in motions(encode(tmp_path / "still.mp4", pan(1, size=SIZE) * 3)):
         assert not motion.behind.any() and not motion.ahead.any()

@@ -11,13 +11,11 @@ from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR, Motion, difference, invert, warp_picture
 from keyhop.video.planes import halved
+from keyhop.video.running_flow import RunningFlow
 from keyhop.video.vectors import codec_vectors, is_large
 
 VECTOR_MARGIN = 0.5
 """Grey levels by which a codec's vector must beat the flow. In flat areas any vector fits."""
-SOBEL_GAIN = 8
-FLATNESS = 20 * SOBEL_GAIN**2
-"""Added to the squared gradients, so that a cell with little detail keeps its coarse motion."""
 PATCH_STRIDE = 6
 STILL = 3
 """Grey levels. If no cell has changed by more, nothing has moved."""
@@ -41,7 +39,7 @@ class MotionEstimator:
     only if it predicts the pixels better than a coarse optical flow does. No stream has to be trusted.
 
     Without vectors, a finer flow takes their place. Large pictures, whose cost limits the streams that
-    a box holds, get the coarse one with a correction, at half the cost.
+    a box holds, get a running one, at a third of the cost.
 
     Pixels are compared at half a glance's size, which is as fine as the memory reads the residual.
     """
@@ -51,12 +49,14 @@ class MotionEstimator:
         self._time = self._step_seconds = 0.0
         # OpenCV makes its buffers again whenever the size changes, so each size has its own.
         self._coarse, self._fine = dense_flow(PATCH_STRIDE), dense_flow(PATCH_STRIDE)
+        self._running = RunningFlow()
 
     def observe(self, frame: Frame, input_size: Size) -> Observation:
         glance, grey = frame.glance(input_size.shrunk(GLANCE_FACTOR))
         before, self._previous = self._previous, grey
         self._step_seconds, self._time = frame.time - self._time, frame.time
         if before is None or not frame.continues:
+            self._running = RunningFlow()
             return Observation(glance, None)
         return Observation(glance, self.measure(frame, before, grey))
 
@@ -66,24 +66,27 @@ class MotionEstimator:
         if cv2.norm(*cells, cv2.NORM_INF) <= STILL:
             return Motion.still(before, after)
 
-        def motion_along(field: np.ndarray, ahead: np.ndarray) -> Motion:
-            residual = _doubled(difference(later, warp_picture(earlier, field)))
-            return Motion(before, after, field, ahead, residual)
+        def coarse_flow() -> np.ndarray:
+            return FIELD_STRIDE * self._coarse(*cells)
+
+        def motion_along(field: np.ndarray, ahead: np.ndarray, predicted: np.ndarray) -> Motion:
+            return Motion(before, after, field, ahead, _doubled(difference(later, predicted)))
 
         def sharpened(flow: np.ndarray) -> Motion:
             field = flow if coded is None else _better_of(flow, coded, earlier, later)
-            return motion_along(field, invert(field))
+            return motion_along(field, invert(field), warp_picture(earlier, field))
 
         quick = None
         if (coded := _coded_field(frame, Size(*after.shape[::-1]))) is not None:
-            quick = sharpened(FIELD_STRIDE * self._coarse(*cells))
+            quick = sharpened(coarse_flow())
         elif is_large(frame.view.coded) and self._step_seconds <= LONG_STEP_SECONDS:
-            field = FIELD_STRIDE * self._coarse(*cells)
-            field += _correction(later, warp_picture(earlier, field))
-            quick = motion_along(field, -field)  # It is smooth, so a cell moves as the one it lands on does.
+            field, predicted = self._running.follow(earlier, later, coarse_flow)
+            # It is smooth, so a cell moves as the one that it lands on does.
+            quick = motion_along(field, -field, predicted)
         # Something fast and near can pass for a cut, which costs a key frame, so that gets a closer look.
         if quick and not is_cut(quick):
             return quick
+        self._running = RunningFlow()
         return sharpened(2 * halved(self._fine(later, earlier)))
 
 
@@ -111,25 +114,3 @@ def _misfit(earlier: np.ndarray, later: np.ndarray, field: np.ndarray) -> np.nda
     """The mean error of the field's prediction around each cell, in grey levels."""
     error = cv2.absdiff(later, warp_picture(earlier, field))
     return cv2.blur(halved(error.astype(np.float32)), (3, 3))
-
-
-def _correction(picture: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """One Lucas-Kanade step for each cell, in glance pixels, from pictures of half that size.
-
-    A cell has two rows of them. One is enough, as Sobel's gradients take in the rows beside it.
-    """
-    gradients = cv2.spatialGradient(cv2.addWeighted(picture, 0.5, predicted, 0.5, 0))
-    error = cv2.subtract(picture, predicted, dtype=cv2.CV_16S)
-    changes = np.array([each[::2] for each in (*gradients, error)], np.float32)
-    _, rows, columns = changes.shape
-    # The five products are summed as one tall picture, in which these blank rows keep them apart.
-    changes[:, :: rows - 1] = 0
-    products = np.empty((5, rows, columns), np.float32)
-    np.multiply(changes[0], changes, out=products[:3])
-    np.multiply(changes[1], changes[1:], out=products[3:])
-    tall = products.reshape(-1, columns)
-    xx, xy, xe, yy, ye = cv2.blur(tall[:, ::2] + tall[:, 1::2], (3, 3)).reshape(5, rows, -1)
-    xx += FLATNESS
-    yy += FLATNESS
-    scale = 2 * SOBEL_GAIN / (xx * yy - xy * xy)
-    return cv2.merge([(yy * xe - xy * ye) * scale, (xx * ye - xy * xe) * scale])
