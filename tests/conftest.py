@@ -31,7 +31,9 @@ settings.load_profile("keyhop")
 SLOW = (
     "tests/backends/test_contract.py",
     "tests/daemon/test_serve.py",
+    "tests/test_install.py",
     "tests/presets/",
+    "tests/test_manual.py",
     "tests/cli/",
     "tests/training/",
     "tests/export/",

@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from keyhop.backends.tensorrt import machine
 from keyhop.backends.tensorrt.store import find_engines, load_engines
 from keyhop.bundle import Bundle
-from keyhop.errors import KeyhopError, require_extra
+from keyhop.errors import KeyhopError, install_command, require_extra
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def _openvino() -> str:
 
 def _cuda_provider() -> str:
     if not _is_installed("onnxruntime-gpu"):
-        raise KeyhopError("It is not installed. To have it: pip uninstall onnxruntime; pip install '.[gpu]'")
+        raise KeyhopError(
+            f"It is not installed. To have it: pip uninstall onnxruntime; {install_command('gpu')}"
+        )
     import onnx.parser
 
     from keyhop.backends.onnx_runtime import CUDA, open_session

@@ -159,11 +159,11 @@ def test_what_is_missing_is_named_with_no_fall_back(simulated_gpu, small_bundle,
     monkeypatch.setenv("KEYHOP_PLUGINS", str(ROOT / "LICENSE"))
     assert "is not keyhop's plugin library" in refusal()
     monkeypatch.setenv("KEYHOP_PLUGINS", str(tmp_path / "absent.so"))
-    assert "make plugins" in refusal()
+    assert "keyhop build --plugins" in refusal()
     monkeypatch.setattr(sys.modules["tensorrt"], "__version__", "8.6.1")
     assert "from 10.3 to 11" in refusal()
     monkeypatch.setitem(sys.modules, "tensorrt", None)
-    assert "pip install '.[tensorrt]'" in refusal()
+    assert "[tensorrt]" in refusal()
 
 
 def test_with_no_gpu_each_command_says_so_in_a_line(small_bundle, tmp_path, monkeypatch):

@@ -33,16 +33,19 @@ class Outcome:
     frames: int
     keys: int
     seconds: float
+    decoders: tuple[str, ...] = ()
     made_from: Seal | None = None
 
     def __str__(self) -> str:
         rate = self.frames / self.seconds
-        return f"{self.frames} frames, {self.keys} of them key frames, {rate:.1f} frames a second"
+        counts = f"{self.frames} frames, {self.keys} of them key frames, {rate:.1f} frames a second"
+        return f"{counts}, decoded by {' and '.join(self.decoders)}"
 
 
 def write_results(pipeline: Pipeline, job: Job, stop: threading.Event, expected: int | None) -> Outcome:
     """`stop` is heeded between frames, so that every output ends with the same one."""
     started, frames, keys = time.perf_counter(), 0, 0
+    decoders: set[str] = set()
     source, labels = job.source, pipeline.bundle.manifest.labels
     with ExitStack() as stack:
         results = stack.enter_context(closing(pipeline.run(source, job.options)))
@@ -57,10 +60,11 @@ def write_results(pipeline: Pipeline, job: Job, stop: threading.Event, expected:
             for sink in sinks:
                 sink.write(result)
             frames, keys = frames + 1, keys + result.key
+            decoders.add(result.decoder)
             bar.update()
             if stop.is_set():
                 raise Stopped
-    return Outcome(frames, keys, time.perf_counter() - started)
+    return Outcome(frames, keys, time.perf_counter() - started, tuple(sorted(decoders)))
 
 
 def write_sealed_results(pipeline: Pipeline, job: Job, stop: threading.Event) -> Outcome:

@@ -52,4 +52,4 @@ def fast_stream(
         "estimator": MotionEstimator(),
         **replaced_parts,
     }
-    return FastStream(sizes=sizes, lookahead=options.lookahead, **parts)
+    return FastStream(sizes=sizes, lookahead=options.lookahead, images=options.images, **parts)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from keyhop.errors import KeyhopError, first_line
+from keyhop.errors import KeyhopError, first_line, install_command
 from keyhop.operator_names import DEFORM_CONV, NAMESPACE, VERSION, WARP
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ PLUGIN_LIBRARY = "libkeyhop_plugins.so"
 SUPPORTED_VERSIONS = ((10, 3), (12,))
 # CUDA's numbers for the two digits of the compute capability, and for the count of multiprocessors.
 DEVICE_ATTRIBUTES = (75, 76, 16)
-INSTALL = "In keyhop's folder, run: pip install '.[tensorrt]' (on a Jetson, see docs/tensorrt.md)"
 
 
 class Machine(BaseModel, frozen=True):
@@ -86,14 +85,14 @@ def plugin_library() -> Path:
             return place.resolve()
     raise KeyhopError(
         f"The plugin library is missing ({chosen or PLUGIN_LIBRARY}). "
-        "Run `make plugins` in keyhop's folder, or set KEYHOP_PLUGINS to its path."
+        "Run `keyhop build --plugins`, or set KEYHOP_PLUGINS to its path."
     )
 
 
 @cache
 def load_plugins(tensorrt: Any, library: Path) -> str:
     """Register them, and return the id of their sources."""
-    remedy = "Build it again with `make plugins`."
+    remedy = "Build it again with `keyhop build --plugins`."
     try:
         build_id = ctypes.CDLL(str(library)).keyhopBuildId
     except (OSError, AttributeError) as error:
@@ -137,4 +136,7 @@ def _require(module: str, package: str) -> Any:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:
-        raise KeyhopError(f"{package} cannot be imported ({first_line(error)}). {INSTALL}") from error
+        raise KeyhopError(
+            f"{package} cannot be imported ({first_line(error)}). "
+            f"Run: {install_command('tensorrt')} (on a Jetson, see docs/tensorrt.md)"
+        ) from error
