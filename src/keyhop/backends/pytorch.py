@@ -23,8 +23,8 @@ Tensors = dict[str, Tensor]
 class TorchBackend:
     def __init__(self, sources: list[Source], place: str = "cpu", precision: Precision = "fp32") -> None:
         """The sources' modules are moved to `place`, and their weights cast."""
-        if precision == "int8":
-            raise KeyhopError("The PyTorch backend has no INT8. Use fp16, or another backend.")
+        if precision in ("int8", "bf16"):
+            raise KeyhopError(f"The PyTorch backend has no {precision.upper()}. Use fp16, or another backend.")
         self._sources = {source.name: source for source in sources}
         self._place = torch.device(place)
         self._precision = precision
