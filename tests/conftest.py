@@ -12,8 +12,8 @@ from hypothesis import settings
 import keyhop
 from footage import reencode, run_keyhop
 from keyhop.bundle import REFERENCE_NAME, Bundle
-from keyhop.export.recipe import input_sizes
 from keyhop.export.reference import reference_inputs, replay
+from keyhop.input_sizes import input_sizes
 from keyhop.pipeline import find_bundle
 
 pytest_plugins = ["gpu_tools.fixtures"]

@@ -28,8 +28,8 @@ from daemon_rig.daemon import Daemon
 from keyhop.bundle import Bundle
 from keyhop.cli import main
 from keyhop.daemon.config import read_config
-from keyhop.detectors.adapt import adapt
 from keyhop.detectors.settings import gather_settings
+from keyhop.export.adapt import adapt
 from keyhop.files import cache_folder
 from keyhop.models.presets import PRESETS, build_preset, save_preset
 from keyhop.training.supervised.recipe import read_recipe

@@ -13,8 +13,8 @@ from onnx import numpy_helper
 
 from footage import texture
 from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
-from keyhop.detectors.adapt import adapt
 from keyhop.detectors.settings import gather_settings
+from keyhop.export.adapt import adapt
 from keyhop.runtime.candidates import detect_opaque
 from keyhop.runtime.pictures import fit_frame
 from keyhop.video.frame import Frame

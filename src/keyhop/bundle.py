@@ -8,12 +8,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveInt, ValidationError
 
-from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import fingerprint, sha256_of
 from keyhop.layout import Architecture, Layout
+from keyhop.layout.reading import Reading
+from keyhop.layout.sampling import Sampling
 from keyhop.options import MOST_BATCH, Mode, Precision
-from keyhop.runtime.strides import Sampling
 from keyhop.settings import first_problem
 from keyhop.shapes import AXIS_PATTERN
 from keyhop.video.geometry import Size

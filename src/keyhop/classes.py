@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from keyhop.errors import KeyhopError
 
@@ -14,19 +15,19 @@ def class_ids(labels: Sequence[str], names: Iterable[str]) -> list[int]:
     """The indices of the labels that `names` ask for. A name that is no label may list several, by commas."""
     known: dict[str, list[int]] = {}
     for index, label in enumerate(labels):
-        known.setdefault(_key(label), []).append(index)
+        known.setdefault(class_key(label), []).append(index)
     found: set[int] = set()
     for typed in [names] if isinstance(names, str) else names:
-        parts = [typed] if _key(typed) in known else [part for part in typed.split(",") if part.strip()]
+        parts = [typed] if class_key(typed) in known else [part for part in typed.split(",") if part.strip()]
         for name in parts or [typed]:
-            if _key(name) not in known:
-                near = difflib.get_close_matches(_key(name), known, 3)
+            if class_key(name) not in known:
+                near = difflib.get_close_matches(class_key(name), known, 3)
                 offered = [labels[known[key][0]] for key in near or known]
                 raise KeyhopError(
                     f"The model has no class {name.strip()!r}. "
                     f"It has {first_few(list(map(repr, offered)))}. Name one of its classes."
                 )
-            found.update(known[_key(name)])
+            found.update(known[class_key(name)])
     return sorted(found)
 
 
@@ -47,5 +48,8 @@ def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:MOST_LISTED]) + more
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+@lru_cache(maxsize=1 << 14)
+def class_key(name: str) -> str:
+    """What class names are compared by, so that Red_panda is red panda. What cannot be seen is dropped."""
+    spaced = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name))
+    return "".join(filter(str.isprintable, spaced)).strip().casefold()

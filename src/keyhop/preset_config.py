@@ -96,7 +96,7 @@ PRESETS = {
 }
 
 
-def read_config(folder: Path) -> PresetConfig:
+def read_preset(folder: Path) -> PresetConfig:
     path = folder / CONFIG_NAME
     try:
         if path.stat().st_size > MOST_BYTES:
@@ -128,7 +128,7 @@ def find_preset(model: str, weights: Path | None) -> tuple[PresetConfig, Path] |
     """What `--model` and `--weights` name, if that is a preset. A name alone has no weights."""
     folder = Path(model)
     if (folder / CONFIG_NAME).exists():
-        config, weights = read_config(folder), weights or folder / WEIGHTS_NAME
+        config, weights = read_preset(folder), weights or folder / WEIGHTS_NAME
     elif model.lower() in PRESETS:
         config = PRESETS[model.lower()]
         if weights is None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from keyhop import KeyhopError
 from keyhop.backends.onnx_runtime import open_session
-from keyhop.detectors.label_files import read_labels
+from keyhop.detectors.label_files import read_names
 from keyhop.detectors.onnx_file import digest_of
 from keyhop.detectors.settings import gather_settings
 from toy_detectors import LABELS, PLAIN, ULTRALYTICS, adapted, blocks, found_by, toy_detector
@@ -236,10 +236,10 @@ def test_a_settings_file_may_be_a_pipe_and_holds_numbers_truth_values_and_nulls(
 def test_label_files(tmp_path, name, text, labels):
     (path := tmp_path / name).write_text(text, "utf-8")
     if isinstance(labels, list):
-        assert read_labels(path) == labels
+        assert read_names(path) == labels
     else:
         with pytest.raises(KeyhopError, match=labels):
-            read_labels(path)
+            read_names(path)
 
 
 @pytest.fixture(scope="module")

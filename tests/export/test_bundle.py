@@ -18,7 +18,7 @@ from footage import KEYHOP, encode, pan
 from keyhop.bundle import Bundle
 from keyhop.cli import main
 from keyhop.export.graphs import check_graph, export_graph
-from keyhop.export.recipe import input_sizes
+from keyhop.input_sizes import input_sizes
 from keyhop.models.detr import IMAGENET_MEAN, IMAGENET_STD, load_detr
 from keyhop.models.mmnet import load_mmnet, untrained_mmnet
 from keyhop.models.sources import temporal_sources

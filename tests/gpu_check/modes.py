@@ -11,13 +11,13 @@ from keyhop.backends.batched import Batched
 from keyhop.backends.pytorch import TorchBackend
 from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
 from keyhop.layout import Layout
+from keyhop.layout.sampling import Sampling
 from keyhop.models.detr import load_detr
 from keyhop.models.mmnet import untrained_mmnet
 from keyhop.models.sources import detector_source, example_inputs, temporal_sources
 from keyhop.models.tsfa import untrained_tsfa
 from keyhop.models.tsfa_graphs import accurate_sources
 from keyhop.options import DEFAULT_REACH
-from keyhop.runtime.strides import Sampling
 from keyhop.video.geometry import Size
 
 SIZES = [Size(800, 448), Size(640, 480)]

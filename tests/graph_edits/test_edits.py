@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import onnx
 import pytest
@@ -7,9 +9,8 @@ from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 from keyhop.backends.onnx_runtime import open_session
-from keyhop.calibration.ranges import RangeWatcher
 from keyhop.export.graphs import onnx_from_module
-from keyhop.graph_edits.editing import copied
+from keyhop.export.ranges import RangeWatcher
 from keyhop.graph_edits.half import lower_to_half
 from keyhop.graph_edits.int8 import drop_cpu_pairs, find_blocks, make_unsigned, quantize
 
@@ -45,7 +46,7 @@ def test_layers_that_would_overflow_stay_fp32(model, tmp_path):
     """ONNX's reference evaluator computes in true FP16, which ONNX Runtime on the CPU does not."""
     maps = 60 * np.random.default_rng(0).standard_normal((1, 32, 6, 6), np.float32)
     watcher, exact = watch(model, tmp_path, maps)
-    blind, careful = copied(model), copied(model)
+    blind, careful = deepcopy(model), deepcopy(model)
     lower_to_half(blind, [])
     lower_to_half(careful, watcher.large_tensors("detector"))
     assert np.isnan(ReferenceEvaluator(blind).run(None, {"maps": maps})[0]).any()
@@ -59,7 +60,7 @@ def test_layers_that_would_overflow_stay_fp32(model, tmp_path):
 def test_int8_is_symmetric_and_per_channel_and_close_with_or_without_the_cpus_pairs(model, tmp_path):
     maps = np.random.default_rng(0).standard_normal((64, 32, 6, 6), np.float32)
     watcher, exact = watch(model, tmp_path, maps)
-    quantized = copied(model)
+    quantized = deepcopy(model)
     (block,) = find_blocks(quantized.graph)
     quantize(quantized, [block], watcher.int8_ranges("detector"))
     weights = {each.name: onnx.numpy_helper.to_array(each) for each in quantized.graph.initializer}
@@ -80,9 +81,9 @@ def test_int8_is_symmetric_and_per_channel_and_close_with_or_without_the_cpus_pa
 def test_the_cpus_unsigned_form_rounds_and_clips_as_int8_does(model, tmp_path):
     maps = np.random.default_rng(0).standard_normal((4, 32, 6, 6), np.float32)
     watcher, exact = watch(model, tmp_path, maps / 2)  # So that the ranges are too narrow.
-    signed = copied(model)
+    signed = deepcopy(model)
     quantize(signed, find_blocks(signed.graph), watcher.int8_ranges("detector"))
-    unsigned = copied(signed)
+    unsigned = deepcopy(signed)
     make_unsigned(unsigned)
     (wanted,) = ReferenceEvaluator(signed).run(None, {"maps": maps})
     (result,) = open_session(unsigned.SerializeToString(), cuda=False, all_cores=False).run(
@@ -94,9 +95,9 @@ def test_the_cpus_unsigned_form_rounds_and_clips_as_int8_does(model, tmp_path):
 def test_the_wide_form_rounds_less_and_no_signed_input_meets_weights_that_could_overflow(model, tmp_path):
     maps = np.random.default_rng(0).standard_normal((16, 32, 6, 6), np.float32)
     watcher, exact = watch(model, tmp_path, maps)
-    narrow = copied(model)
+    narrow = deepcopy(model)
     quantize(narrow, find_blocks(narrow.graph), watcher.int8_ranges("detector"))
-    wide = copied(narrow)
+    wide = deepcopy(narrow)
     make_unsigned(wide, wide=True)
 
     def factors(graph):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyhop import KeyhopError
-from keyhop.labels import class_key, read_dataset, read_labels
+from keyhop.classes import class_key
+from keyhop.labels import read_dataset, read_labels
 from labelled_sets import coco, mot_rows, scene, write, write_det, write_mot, write_vid, xml
 
 SCENES = [scene("first", 1), scene("second", 2, frames=4)]

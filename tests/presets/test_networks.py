@@ -14,10 +14,11 @@ from torchvision.models.detection.image_list import ImageList
 from gpu_check.presets import time_presets
 from keyhop import KeyhopError
 from keyhop.export.recipe import Recipe
+from keyhop.models.constants import PADDING_LOGIT
 from keyhop.models.presets import build_preset, load_preset, load_weights, regions, save_preset
 from keyhop.models.presets.sources import preset_sources
 from keyhop.models.presets.store import seeded_preset
-from keyhop.runtime.proposals import PADDING_LOGIT, choose_proposals, suppress
+from keyhop.runtime.proposals import choose_proposals, suppress
 from keyhop.video.geometry import Size
 
 ARCHITECTURES = ["mmnet", "tsfa"]

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from footage import encode, pan, read_frames
 from keyhop.evaluation.baselines import averaged
+from keyhop.layout.sampling import PAPER_SAMPLING, Sampling
 from keyhop.runtime.accurate import cell_shifts, walk
 from keyhop.runtime.buffer import AccurateStream
 from keyhop.runtime.objects import Objects
-from keyhop.runtime.strides import PAPER_SAMPLING, Sampling
 from keyhop.video.geometry import Size
 
 SIZE = Size(320, 256)

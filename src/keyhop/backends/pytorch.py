@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from keyhop.errors import KeyhopError
 from keyhop.layout import module_of
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.options import MOST_BATCH, Precision
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ Tensors = dict[str, Tensor]
 
 
 class TorchBackend:
-    def __init__(self, sources: list[Source], place: str = "cpu", precision: Precision = "fp32") -> None:
+    def __init__(self, sources: list[GraphSource], place: str = "cpu", precision: Precision = "fp32") -> None:
         """The sources' modules are moved to `place`, and their weights cast."""
         if precision in ("int8", "bf16"):
-            raise KeyhopError(f"The PyTorch backend has no {precision.upper()}. Use fp16, or another backend.")
+            raise KeyhopError(
+                f"The PyTorch backend has no {precision.upper()}. Use fp16, or another backend."
+            )
         self._sources = {source.name: source for source in sources}
         self._place = torch.device(place)
         self._precision = precision

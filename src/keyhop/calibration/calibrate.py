@@ -12,7 +12,6 @@ from keyhop.backends.onnx_runtime import open_onnx_runtime
 from keyhop.bundle import REFERENCE_NAME, Bundle
 from keyhop.calibration.footage import Clip
 from keyhop.calibration.probes import Probes
-from keyhop.calibration.ranges import RangeWatcher
 from keyhop.calibration.recipe import LEAST_FRAMES_PER_VIDEO, CalibrationRecipe
 from keyhop.calibration.sensitivity import Layers, Quantizer, most_that_fit, rank, without_named
 from keyhop.calibration.survey import survey
@@ -20,6 +19,7 @@ from keyhop.calibration.verdict import Judge, Verdict
 from keyhop.choice import suits_openvino
 from keyhop.detectors.onnx_file import opset_of
 from keyhop.errors import KeyhopError
+from keyhop.export.ranges import RangeWatcher
 from keyhop.export.reference import strays
 from keyhop.options import BackendName
 

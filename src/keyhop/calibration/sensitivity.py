@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection
+from copy import deepcopy
 from dataclasses import dataclass
 
 import onnx
@@ -10,9 +11,8 @@ from tqdm import tqdm
 from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
 from keyhop.bundle import Bundle
 from keyhop.calibration.probes import Probes
-from keyhop.calibration.ranges import RangeWatcher
 from keyhop.errors import KeyhopError
-from keyhop.graph_edits.editing import copied
+from keyhop.export.ranges import RangeWatcher
 from keyhop.graph_edits.int8 import Block, find_blocks, make_unsigned, quantize
 
 RANKING_TAKES = 10
@@ -44,7 +44,7 @@ class Quantizer:
         ]
 
     def model(self, graph: str, chosen: Collection[Layers]) -> onnx.ModelProto:
-        model = copied(self._models[graph])
+        model = deepcopy(self._models[graph])
         quantize(model, [each.block for each in chosen if each.graph == graph], self._ranges[graph])
         return model
 

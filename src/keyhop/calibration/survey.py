@@ -5,7 +5,7 @@ from tqdm import tqdm
 from keyhop.bundle import Bundle
 from keyhop.calibration.footage import Clip
 from keyhop.calibration.probes import TAKE_FRAMES, Take
-from keyhop.calibration.ranges import RangeWatcher
+from keyhop.export.ranges import RangeWatcher
 from keyhop.options import Mode, RunOptions
 from keyhop.runtime.modes import make_stream
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.options import Precision
-from keyhop.preset_config import PRESETS, PresetConfig, read_config
+from keyhop.preset_config import PRESETS, PresetConfig, read_preset
 from keyhop.tables import markdown
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def run(parsed: argparse.Namespace) -> int:
     import torch
 
     from keyhop.evaluation.preset_latency import time_preset
-    from keyhop.export.recipe import input_sizes, preset_sizes
+    from keyhop.input_sizes import input_sizes, preset_sizes
     from keyhop.video.estimator import MotionEstimator
     from keyhop.video.reader import VideoReader
 
@@ -68,7 +68,7 @@ def _chosen(model: str | None) -> dict[str, PresetConfig]:
     if model is None:
         return PRESETS
     if Path(model).is_dir():
-        return {model: read_config(Path(model))}
+        return {model: read_preset(Path(model))}
     if model.lower() not in PRESETS:
         raise KeyhopError(
             f"{model} is not a preset. Give {', '.join(PRESETS)} or a folder from keyhop train."

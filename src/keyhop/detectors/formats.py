@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keyhop.detectors.reading import Output
 from keyhop.detectors.settings import Role
+from keyhop.layout.reading import Output
 
 Outputs = Mapping[str, np.ndarray]
 

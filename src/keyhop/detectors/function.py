@@ -9,9 +9,9 @@ import numpy as np
 from keyhop.backends import Backend, open_backend
 from keyhop.backends.hosted import HostedDetector
 from keyhop.bundle import Bundle
-from keyhop.detectors.reading import MODES, Reading
 from keyhop.errors import KeyhopError, first_line
 from keyhop.layout import is_preset
+from keyhop.layout.reading import MODES, Reading
 from keyhop.options import BackendName, Precision
 from keyhop.runtime.voting import VOTING
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from keyhop.detectors.reading import MOST_LABELS
 from keyhop.errors import KeyhopError, first_line
 from keyhop.labels.text import read_text
+from keyhop.layout.reading import MOST_LABELS
 from keyhop.settings import parse_yaml
 
 MOST_BYTES = 4 << 20
@@ -24,11 +24,11 @@ def read_small_text(path: Path) -> str:
 def given_labels(labels: object) -> list[str]:
     """From a file's path, or the names themselves."""
     if isinstance(labels, str | os.PathLike):
-        return read_labels(Path(labels))
+        return read_names(Path(labels))
     return listed_labels(labels, "The labels setting")
 
 
-def read_labels(path: Path) -> list[str]:
+def read_names(path: Path) -> list[str]:
     text, suffix = read_small_text(path), path.suffix.lower()
     if not text.strip():
         raise KeyhopError(f"{path} holds no labels. Write one name a line.")

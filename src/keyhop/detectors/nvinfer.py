@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from keyhop.detectors.reading import Output
 from keyhop.errors import KeyhopError, first_line
+from keyhop.layout.reading import Output
 from keyhop.settings import parse_yaml
 
 Groups = dict[str, dict[str, str]]

@@ -11,8 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from keyhop.detectors.label_files import given_labels, read_small_text
 from keyhop.detectors.nvinfer import nvinfer_groups, nvinfer_settings
-from keyhop.detectors.reading import BoxLayout, Output, Resize, Scores, Units
 from keyhop.errors import KeyhopError
+from keyhop.layout.reading import BoxLayout, Output, Resize, Scores, Units
 from keyhop.options import Settings
 from keyhop.settings import AsTyped, first_problem, parse_settings, path_from
 

@@ -27,7 +27,7 @@ def accuracy_by_group(runs: Sequence[Run], labels: Sequence[Labels]) -> dict[str
     members: dict[str, list[tuple[Run, Labels]]] = {}
     for run, truth in zip(runs, labels, strict=True):
         alone = truth.path.name.endswith(MOT_SUFFIX)
-        name = truth.name if alone else DATASET_GROUP if truth.all_people else ONE_OBJECT_GROUP
+        name = truth.name if alone else DATASET_GROUP if truth.every_object else ONE_OBJECT_GROUP
         members.setdefault(str(truth.path) if alone and name in members else name, []).append((run, truth))
     groups = {name: _accuracy_by_class(clips) for name, clips in members.items()}
     return {name: classes for name, classes in groups.items() if classes}
@@ -54,7 +54,7 @@ def accuracy_on_reference(runs: Sequence[Run], references: Sequence[Run]) -> np.
 
 
 def _accuracy_by_class(clips: list[tuple[Run, Labels]]) -> dict[str, np.ndarray]:
-    if not clips[0][1].all_people:
+    if not clips[0][1].every_object:
         return {"any": np.mean([_hit_rate(run, truth) for run, truth in clips], axis=0)}
     return {
         name: average_precision(found, truth["frame"], truth["box"], truth["ignored"])

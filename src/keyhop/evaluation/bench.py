@@ -117,7 +117,9 @@ class Bench:
         )
 
     def _idf1(self, runs: list[Run], people: Callable[[Run], list[np.ndarray]]) -> float | None:
-        clips = [(run, labels) for run, labels in zip(runs, self._labels, strict=False) if labels.all_people]
+        clips = [
+            (run, labels) for run, labels in zip(runs, self._labels, strict=False) if labels.every_object
+        ]
         if not clips:
             return None
         return float(np.mean([idf1(people(run), labels) for run, labels in clips]))

@@ -129,7 +129,7 @@ class Norfair(_KalmanFollower):
     def _associate(self, picture: Picture, boxes: np.ndarray, found: Objects) -> dict[int, Any]:
         places = {
             self._detection(boxes[place].reshape(2, 2), label=found.labels[place]): place
-            for place in np.flatnonzero(found.scores >= CONFIDENT)
+            for place in np.flatnonzero(found.scores >= CONFIDENT).tolist()
         }
         tracks = self._update(picture, list(places))
         return {places[track.last_detection]: track for track in tracks if track.last_detection in places}
@@ -160,7 +160,7 @@ class ByteTrack(_KalmanFollower):
 
     def _associate(self, picture: Picture, boxes: np.ndarray, found: Objects) -> dict[int, Any]:
         given = self._detections(boxes, confidence=found.scores, data={"place": np.arange(len(found))})
-        tracked = self._tracker.update(given)
+        tracked: Any = self._tracker.update(given)
         tracks = {track.tracker_id: track for track in self._tracker.tracks}
         pairs = zip(tracked.data.get("place", ()), tracked.tracker_id, strict=True)
         return {place: tracks[number] for place, number in pairs if number >= 0}

@@ -66,15 +66,21 @@ def _draw_curves(axes: Axes, rows: Sequence[Row], field: str) -> None:
     axes.axhline(getattr(rows[0], field), color=FAINT, linewidth=0.8, linestyle=":")
     for series, colour in OURS.items():
         if default := [row for row in rows if row.name == series]:
-            style = {"markersize": 16, "markeredgecolor": "white", "zorder": 5}
-            axes.plot(*points(default), "*", color=colour, label=f"keyhop {series}", **style)
+            axes.plot(
+                *points(default),
+                "*",
+                color=colour,
+                label=f"keyhop {series}",
+                markersize=16,
+                markeredgecolor="white",
+                zorder=5,
+            )
         axes.plot(*points(curve(series)), "o-", color=colour, linewidth=2.2, markersize=4.5, zorder=4)
         for row in curve(series):
-            place, offset = (
-                (row.speedup, getattr(row, field)),
-                {"xytext": (4, 5), "textcoords": "offset points"},
+            place = row.speedup, getattr(row, field)
+            axes.annotate(
+                str(row.interval), place, color=colour, fontsize=7, xytext=(4, 5), textcoords="offset points"
             )
-            axes.annotate(str(row.interval), place, color=colour, fontsize=7, **offset)
     for series, (colour, marker) in OTHERS.items():
         if members := curve(series):
             axes.plot(

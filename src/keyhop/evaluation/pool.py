@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from keyhop.boxes import iou
+from keyhop.classes import class_key
 from keyhop.evaluation.runs import Run
-from keyhop.labels import Labels, class_key
+from keyhop.labels import Labels
 from keyhop.labels.truth import MOST_PIXELS
 
 SHARED_COLUMNS = [("video", int), ("frame", int), ("box", float, 4), ("class", int), ("track", int)]

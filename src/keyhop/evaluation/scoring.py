@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from keyhop.classes import class_key, first_few
 from keyhop.errors import KeyhopError
 from keyhop.evaluation import track_scores, vid
 from keyhop.evaluation.accuracy import ONE_OBJECT_GROUP, accuracy_by_group, mean_of_groups
 from keyhop.evaluation.pairing import pair_up, read_matching
 from keyhop.evaluation.pool import Pool
 from keyhop.evaluation.runs import Run
-from keyhop.labels import Labels, class_key, read_dataset
+from keyhop.labels import Labels, read_dataset
 from keyhop.runtime.objects import CONFIDENT
 from keyhop.tables import markdown
 
@@ -40,7 +41,7 @@ def score(
         raise KeyhopError(
             f"{labels} has no box to find: there are none, or all are ignored. Check the labels."
         )
-    whole = [(run, truth) for run, truth in clips if truth.all_people]
+    whole = [(run, truth) for run, truth in clips if truth.every_object]
     _warn_of_other_names(whole)
     protocols = [COCO_PROTOCOL] * bool(whole) + [HIT_PROTOCOL] * (ONE_OBJECT_GROUP in groups)
     report: dict[str, Any] = {
@@ -113,7 +114,7 @@ def _warn_of_other_names(clips: Sequence[tuple[Run, Labels]]) -> None:
         log.warning(
             "Nothing was detected as %s, and nothing is labelled %s. If two of these are one class, "
             "add --rename DETECTED=LABELLED.",
-            *(", ".join(names[:8]) + ", ..." * (len(names) > 8) for names in (missed, spare)),
+            *map(first_few, (missed, spare)),
         )
 
 

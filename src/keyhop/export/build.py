@@ -13,16 +13,16 @@ from keyhop.backends.hosted import HostedDetector
 from keyhop.backends.onnx_runtime import open_session
 from keyhop.backends.pytorch import TorchBackend
 from keyhop.bundle import REFERENCE_NAME, Bundle, Manifest, Preprocessing, least_format
-from keyhop.calibration.ranges import RangeWatcher
 from keyhop.errors import KeyhopError
 from keyhop.export.cache import LOADED, REFUSED
 from keyhop.export.contents import Contents
 from keyhop.export.graphs import check_graph, describe_graph, export_graph
+from keyhop.export.ranges import RangeWatcher
 from keyhop.export.recipe import Recipe
 from keyhop.export.reference import TOLERANCES, first_excess, reference_inputs, replay, strays
 from keyhop.files import cache_folder, replacing, sha256_of
 from keyhop.layout import module_of
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.video.geometry import Size
 
 
@@ -97,7 +97,7 @@ def _reference(contents: Contents, sizes: Sequence[Size]) -> dict[str, np.ndarra
     return reference
 
 
-def _export_through_cache(source: Source, key: str, folder: Path) -> None:
+def _export_through_cache(source: GraphSource, key: str, folder: Path) -> None:
     """A graph is slow to export and serves every size, so it is cached apart from its bundles."""
     kept = cache_folder() / "graphs" / f"{source.name}-{key}"
     file = describe_graph(source).file

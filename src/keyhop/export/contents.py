@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from keyhop.bundle import Graph
 from keyhop.layout import Layout
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.video.geometry import Size
 
 
 @dataclass(frozen=True)
 class Contents:
-    sources: list[Source]
+    sources: list[GraphSource]
     labels: list[str]
     layout: Layout
     files: dict[str, bytes]

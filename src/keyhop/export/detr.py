@@ -9,7 +9,7 @@ from keyhop.export.memory import memory_contents, memory_sources, model_provenan
 from keyhop.export.recipe import Recipe
 from keyhop.models.families.processing import load_own_detr, normalization_key
 from keyhop.models.families.whole import runs_whole
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.models.sources import detector_source
 from keyhop.models.tsfa import tsfa_for
 from keyhop.models.tsfa_graphs import accurate_sources
@@ -41,7 +41,7 @@ def contents_of(recipe: Recipe) -> Contents:
     )
 
 
-def sources_of(bundle: Bundle, model: str | None) -> list[Source]:
+def sources_of(bundle: Bundle, model: str | None) -> list[GraphSource]:
     detr, weights = load_own_detr(source_model(bundle, model)), bundle.folder / TSFA_WEIGHTS_NAME
     tsfa = tsfa_for(detr, weights) if weights.exists() else None
     return [detector_source(detr), *memory_sources(bundle), *(accurate_sources(detr, tsfa) if tsfa else [])]

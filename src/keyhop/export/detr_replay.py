@@ -5,8 +5,8 @@ from itertools import islice, product
 import numpy as np
 
 from keyhop.backends import Backend
-from keyhop.export.memory_replay import gap, memory_measures, replay_memory
-from keyhop.export.sway import Arrays, Pairs, Sway
+from keyhop.export.memory_replay import memory_measures, replay_memory
+from keyhop.export.sway import Arrays, Pairs, Sway, gap
 from keyhop.layout import Layout
 from keyhop.runtime.accurate import QueryAggregator
 from keyhop.runtime.scheduler import MAX_AGE

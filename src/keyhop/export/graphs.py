@@ -13,7 +13,7 @@ from keyhop.bundle import OPSET, Graph
 from keyhop.errors import KeyhopError
 from keyhop.export.functions import attach_bodies
 from keyhop.graph_edits.editing import replace_nodes
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.shapes import Shape
 from keyhop.video.geometry import Size
 
@@ -21,7 +21,7 @@ TOLERANCE = 2e-3
 """The most that an FP32 graph may differ from PyTorch, absolutely and relatively."""
 
 
-def export_graph(source: Source, folder: Path) -> None:
+def export_graph(source: GraphSource, folder: Path) -> None:
     """Sizes are left free, so that one file of weights serves all of the bundle's input sizes."""
     example = source.example_inputs(Size(448, 320), batch=2, slots=3)
     free_axes = [_free_axes(name, shape) for name, shape in source.inputs.items()]
@@ -52,11 +52,11 @@ def onnx_from_module(
     return model
 
 
-def describe_graph(source: Source) -> Graph:
+def describe_graph(source: GraphSource) -> Graph:
     return Graph(file=f"{source.name}.onnx", inputs=dict(source.inputs), outputs=source.outputs)
 
 
-def check_graph(source: Source, path: Path, size: Size, *, batch: int, slots: int) -> None:
+def check_graph(source: GraphSource, path: Path, size: Size, *, batch: int, slots: int) -> None:
     """Raise unless the file agrees with PyTorch on these shapes, which need not be the exported ones."""
     inputs = source.example_inputs(size, batch=batch, slots=slots)
     session = open_session(path, cuda=False, all_cores=True)
@@ -97,7 +97,7 @@ def _free_axes(name: str, shape: Shape) -> dict[int, str]:
 class _Method(nn.Module):
     """The exporter takes only a module's `forward`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GraphSource) -> None:
         super().__init__()
         self.module = source.module
         self.method_name = source.method.__name__

@@ -12,6 +12,7 @@ from keyhop.backends.tensorrt.backend import TensorRtBackend
 from keyhop.backends.tensorrt.machine import Machine, import_tensorrt
 from keyhop.backends.tensorrt.store import Label, save_engines
 from keyhop.bundle import REFERENCE_NAME, Bundle
+from keyhop.detectors.wrapping import data_shaped_operators
 from keyhop.errors import KeyhopError
 from keyhop.export.build_profiles import BuildProfile
 from keyhop.export.engine import EngineBuilder
@@ -19,7 +20,6 @@ from keyhop.export.reference import TOLERANCES, first_excess, strays
 from keyhop.files import cache_folder, fingerprint, replacing, require_writable
 from keyhop.graph_edits.half import lower_to_half
 from keyhop.graph_edits.int8 import drop_cpu_pairs
-from keyhop.graph_edits.wrapping import data_shaped_operators
 from keyhop.options import Precision
 
 log = logging.getLogger(__name__)

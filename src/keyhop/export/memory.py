@@ -8,7 +8,7 @@ from keyhop.errors import KeyhopError
 from keyhop.export.contents import Contents
 from keyhop.export.recipe import Recipe
 from keyhop.layout import Layout
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 from keyhop.models.mmnet import load_mmnet
 from keyhop.models.sources import temporal_sources
 
@@ -29,7 +29,7 @@ def memory_contents(recipe: Recipe) -> Contents:
     )
 
 
-def memory_sources(bundle: Bundle) -> list[Source]:
+def memory_sources(bundle: Bundle) -> list[GraphSource]:
     network = load_mmnet(bundle.folder / WEIGHTS_NAME)
     network.without = bundle.manifest.provenance.get("without")  # type: ignore[assignment]
     return temporal_sources(network)

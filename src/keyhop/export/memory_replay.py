@@ -3,7 +3,7 @@
 import numpy as np
 
 from keyhop.backends import Backend
-from keyhop.export.sway import Pairs, Sway
+from keyhop.export.sway import Pairs, Sway, gap
 from keyhop.layout import Layout
 from keyhop.runtime.memory import MemoryCarrier
 from keyhop.runtime.objects import Objects
@@ -20,10 +20,6 @@ def replay_memory(backend: Backend, layout: Layout, sway: Sway) -> dict[str, np.
         "boxes": np.array([each.boxes for each in estimates]),
         "confidence": np.array([[*each.presence, *each.error, each.novelty] for each in estimates]),
     }
-
-
-def gap(pairs: Pairs, name: str) -> np.ndarray:
-    return np.abs(np.subtract(*pairs[name]))
 
 
 def memory_measures(pairs: Pairs) -> dict[str, float]:

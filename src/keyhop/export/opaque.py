@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from keyhop.bundle import Bundle
-from keyhop.detectors.adapt import adapt, memory_sizes
-from keyhop.detectors.reading import MODES, Reading
 from keyhop.errors import KeyhopError
+from keyhop.export.adapt import adapt, memory_sizes
 from keyhop.export.contents import Contents
 from keyhop.export.memory import memory_contents, memory_sources, model_provenance, source_model
 from keyhop.export.recipe import Recipe
 from keyhop.layout import Layout
-from keyhop.models.graph_source import Source
+from keyhop.layout.reading import MODES, Reading
+from keyhop.models.graph_source import GraphSource
 from keyhop.runtime.voting import VOTING
 from keyhop.video.geometry import Size
 
@@ -48,7 +48,7 @@ def contents_of(recipe: Recipe) -> Contents:
     )
 
 
-def sources_of(bundle: Bundle, model: str | None) -> list[Source]:
+def sources_of(bundle: Bundle, model: str | None) -> list[GraphSource]:
     reading = bundle.manifest.reading
     if not (reading and reading.sizes):
         return memory_sources(bundle)

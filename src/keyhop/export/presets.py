@@ -6,7 +6,7 @@ from keyhop.bundle import Bundle
 from keyhop.errors import require_extra
 from keyhop.export.contents import Contents
 from keyhop.export.recipe import Recipe
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
 
 
 def contents_of(recipe: Recipe) -> Contents:
@@ -24,7 +24,7 @@ def contents_of(recipe: Recipe) -> Contents:
     )
 
 
-def sources_of(bundle: Bundle, model: str | None) -> list[Source]:
+def sources_of(bundle: Bundle, model: str | None) -> list[GraphSource]:
     """The bundle is a model folder too."""
     require_extra("train", "A preset on the PyTorch backend", "timm", "torchvision")
     from keyhop.models.presets.sources import preset_sources

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from keyhop.backends import Backend
-from keyhop.export.sway import Arrays, Pairs, Sway
+from keyhop.export.sway import Arrays, Pairs, Sway, gap
 from keyhop.layout import Layout
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.preset_graphs import PresetGraphs
@@ -65,18 +65,17 @@ def replay(backend: Backend, layout: Layout, size: Size, inputs: Arrays) -> dict
 
 
 def measures(pairs: Pairs) -> dict[str, float]:
-    def gap(name: str) -> np.ndarray:
-        return np.abs(np.subtract(*pairs[name]))
-
     candidates, true_candidates = pairs["candidates"]
     best = true_candidates[:, : max(1, int(BEST_SHARE * true_candidates.shape[1]))]
     scores, true_scores = pairs["scores"]
     return {
         # With a floor, since the scene may hold nothing that the preset has a label for.
-        "scores": gap("scores").mean() / max(true_scores.mean(), 0.1),
+        "scores": gap(pairs, "scores").mean() / max(true_scores.mean(), 0.1),
         # A label may flip where two classes tie, which they cannot at over a half.
-        "detections": (gap("boxes").max(-1) + 0.1 * (gap("labels") > 0) * (scores > 0.6)).mean(),
+        "detections": (
+            gap(pairs, "boxes").max(-1) + 0.1 * (gap(pairs, "labels") > 0) * (scores > 0.6)
+        ).mean(),
         "boxes": np.median(np.abs(best[:, :, None] - candidates[:, None]).max(-1).min(-1)),
-        "confidence": np.max([gap("objectness").mean(), gap("motion_iou")]),
-        "state": (gap("state").mean(1) / (np.abs(pairs["state"][1]).mean(1) + 1e-6)).max(),
+        "confidence": np.max([gap(pairs, "objectness").mean(), gap(pairs, "motion_iou")]),
+        "state": (gap(pairs, "state").mean(1) / (np.abs(pairs["state"][1]).mean(1) + 1e-6)).max(),
     }

@@ -1,7 +1,6 @@
 """What a bundle is built from."""
 
 import os
-import re
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,13 +8,13 @@ from pydantic import BaseModel
 from keyhop.detectors.settings import Stated, gather_settings, is_onnx_model
 from keyhop.errors import KeyhopError, require_extra
 from keyhop.files import fingerprint, sha256_of
+from keyhop.input_sizes import input_sizes, preset_sizes
 from keyhop.layout import Architecture
 from keyhop.options import (
     DEFAULT_MODEL,
     DEFAULT_SIZE,
     SHIPPED_TSFA_WEIGHTS,
     SHIPPED_WEIGHTS,
-    SIZE_LIMITS,
     Part,
     Settings,
     Weights,
@@ -23,15 +22,12 @@ from keyhop.options import (
 from keyhop.preset_config import PresetConfig, find_preset
 from keyhop.video.geometry import Size
 
-SIZE_STEP = 32
-# About a third of a megapixel each: 4:3, 16:9, square, cinema, and the first two upright.
-DEFAULT_SHAPES = ((640, 480), (800, 448), (576, 576), (896, 384), (480, 640), (448, 800))
 PACKAGE = Path(__file__).parents[1]
 BUILDING_MODULES = ("build", "detr*", "functions", "graphs", "memory*", "reference", "sway")
 GRAPH_CODE = ("models/*.py", "export/functions.py", "export/graphs.py")
 PRESET_CODE = ("models/presets/*.py", "export/presets*.py", "runtime/preset_graphs.py")
 OPAQUE_CODE = ("models/families/*.py", "export/opaque*.py", "runtime/candidates.py", "runtime/pictures.py")
-ONNX_CODE = ("detectors/*.py", "graph_edits/wrapping.py")
+ONNX_CODE = ("detectors/*.py", "export/adapt.py", "layout/reading.py")
 
 
 class Recipe(BaseModel):
@@ -166,38 +162,6 @@ def _is_tsfa(weights: Path) -> bool:
             return "tsfa" in (file.metadata() or {})
     except (OSError, SafetensorError):
         return False  # Loading it will say what is wrong.
-
-
-def input_sizes(size: int | str) -> tuple[Size, ...]:
-    """From "WxH", that size alone. From a number, every shape, scaled so that 4:3 video is that wide."""
-    low, high = SIZE_LIMITS
-    sides = re.split(r"\s*[x\u00d7]\s*", str(size).strip().lower())
-    if len(sides) > 2 or not all(
-        re.fullmatch(r"\d{3,4}", side) and low <= int(side) <= high for side in sides
-    ):
-        raise KeyhopError(
-            f"The size is {size!r}. Give a width (640) or both sides (800x448), from {low} to {high}."
-        )
-    if len(sides) == 2:
-        return (Size(*(_rounded(int(side)) for side in sides)),)
-    scale = int(sides[0]) / DEFAULT_SIZE
-    return tuple(Size(_rounded(width * scale), _rounded(height * scale)) for width, height in DEFAULT_SHAPES)
-
-
-def exact_size(size: str) -> Size | None:
-    """From "WxH", unrounded, for a detector that alone knows what its sides must be multiples of."""
-    sides = re.fullmatch(r"\s*(\d{1,9})\s*[x\u00d7]\s*(\d{1,9})\s*", size.lower())
-    return Size(int(sides[1]), int(sides[2])) if sides else None
-
-
-def preset_sizes(preset: PresetConfig) -> tuple[Size, ...]:
-    """Every shape, at the scale that the preset was trained at."""
-    scaled = ([side * preset.scale_for(*shape) for side in shape] for shape in DEFAULT_SHAPES)
-    return tuple(dict.fromkeys(Size(*map(_rounded, sides)) for sides in scaled))
-
-
-def _rounded(side: float) -> int:
-    return SIZE_STEP * max(3, round(side / SIZE_STEP))
 
 
 def _code_key(*patterns: str) -> list[str]:

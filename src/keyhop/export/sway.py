@@ -37,3 +37,7 @@ class Sway:
         ripple = np.sin(np.indices(Motion.still(*greys[:2]).behind.shape).sum(0) / 5, dtype=np.float32) / 2
         for (before, after), shift in zip(pairwise(greys), np.diff(self._lefts), strict=True):
             yield Motion.along(before, after, ripple + np.array([shift / GLANCE_FACTOR, 0], np.float32))
+
+
+def gap(pairs: Pairs, name: str) -> np.ndarray:
+    return np.abs(np.subtract(*pairs[name]))

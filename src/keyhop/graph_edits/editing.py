@@ -2,14 +2,7 @@
 
 from collections.abc import Iterable
 
-import onnx
 from onnx import GraphProto, NodeProto, TensorProto
-
-
-def copied(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def float_tensors(graph: GraphProto) -> set[str]:

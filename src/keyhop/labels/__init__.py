@@ -2,6 +2,6 @@
 
 from keyhop.labels.datasets import read_dataset
 from keyhop.labels.tables import read_labels
-from keyhop.labels.truth import Labels, class_key
+from keyhop.labels.truth import Labels
 
-__all__ = ["Labels", "class_key", "read_dataset", "read_labels"]
+__all__ = ["Labels", "read_dataset", "read_labels"]

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
 from keyhop.errors import KeyhopError
@@ -65,7 +65,7 @@ def _is_table(name: str) -> bool:
 
 def _read_xml_folders(root: Path, folders: dict[Path, list[str]]) -> list[Labels]:
     many = sum(map(len, folders.values())) > FILES_WORTH_PROCESSES
-    parallel = Parallel(min(MOST_PROCESSES, os.cpu_count() or 1) if many else 1, return_as="generator")
+    parallel = Parallel(min(MOST_PROCESSES, cpu_count()) if many else 1, return_as="generator")
     found = parallel(delayed(read_folder)(root, *each) for each in folders.items())
     return list(tqdm(found, "Reading labels", len(folders), leave=False, disable=None))
 

@@ -1,11 +1,8 @@
 """One video's true boxes, whatever file they came from, and the checks that hold for them all."""
 
 import logging
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -59,8 +56,8 @@ class Labels:
     """Classes of which only some objects are labelled."""
 
     @property
-    def all_people(self) -> bool:
-        """True if every person is labelled, False if just one object is."""
+    def every_object(self) -> bool:
+        """False if just one object is labelled."""
         return self.format != "one object"
 
     @property
@@ -157,10 +154,3 @@ def box_text(box: np.ndarray) -> str:
 
 def size_text(size: Sequence[int] | np.ndarray) -> str:
     return "{}x{}".format(*size)
-
-
-@lru_cache(maxsize=1 << 14)
-def class_key(name: str) -> str:
-    """What class names are compared by, so that Red_panda is red panda. What cannot be seen is dropped."""
-    spaced = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name))
-    return "".join(filter(str.isprintable, spaced)).strip().casefold()

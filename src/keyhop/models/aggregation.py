@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from keyhop.models.initial import zeroed
 from keyhop.models.operators import deform_conv
 
 TAPS = 9
@@ -34,9 +35,7 @@ class DeformAlign(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        last = nn.Conv2d(width, 2 * TAPS, 3, padding=1)
-        for parameter in last.parameters():
-            nn.init.zeros_(parameter)
+        last = zeroed(nn.Conv2d(width, 2 * TAPS, 3, padding=1))
         self.offsets = nn.Sequential(*_two_convolutions(2 * channels, width), last)
         self.weight = nn.Parameter(nn.init.dirac_(torch.empty(channels, channels, 3, 3)))
         self.bias = nn.Parameter(torch.zeros(channels))

@@ -102,10 +102,7 @@ def _sine_positions(features: Tensor) -> Tensor:
 
 
 def load_detr(name: str, *, for_export: bool = False) -> Detr:
-    """Load a DETR checkpoint from the Hugging Face hub or a folder.
-
-    Plain attention exports best. It cannot be captured in a CUDA graph, so PyTorch's own runs otherwise.
-    """
+    """Load a DETR checkpoint from the Hugging Face hub or a folder."""
     try:
         settings, _ = DetrConfig.get_config_dict(name)
         if settings.get("model_type") != "detr":
@@ -113,27 +110,38 @@ def load_detr(name: str, *, for_export: bool = False) -> Detr:
                 f"{name} is not a DETR model (its type is {settings.get('model_type')!r}). "
                 "Choose one such as facebook/detr-resnet-50."
             )
-        loaded: Any = DetrForObjectDetection.from_pretrained(
-            name,
-            config=_config_without_timm(settings),
-            key_mapping=_timm_to_transformers_names(),
-            use_safetensors=True,
-            dtype=torch.float32,
-            attn_implementation="eager" if for_export else None,
-            output_loading_info=True,
+        config, names = config_without_timm(settings), _timm_to_transformers_names()
+        network = pretrained(
+            DetrForObjectDetection, name, for_export=for_export, config=config, key_mapping=names
         )
     except (OSError, ValueError) as error:
-        raise KeyhopError(
-            f"Cannot load the model {name}: {first_line(error)}. "
-            "Check its name and the connection to huggingface.co, or give a built bundle with --bundle."
-        ) from error
-    network, report = loaded
-    if report["missing_keys"]:
-        raise KeyhopError(f"{name} lacks the weights {min(report['missing_keys'])}. Download it again.")
+        raise cannot_load(name, error) from error
     return Detr(network).eval()
 
 
-def _config_without_timm(settings: dict[str, Any]) -> DetrConfig:
+def pretrained(kind: Any, name: str, *, for_export: bool, **options: Any) -> Any:
+    """Plain attention exports best. A CUDA graph cannot capture it, so PyTorch's own runs otherwise."""
+    network, report = kind.from_pretrained(
+        name,
+        use_safetensors=True,
+        dtype=torch.float32,
+        attn_implementation="eager" if for_export else None,
+        output_loading_info=True,
+        **options,
+    )
+    if report["missing_keys"]:
+        raise KeyhopError(f"{name} lacks the weights {min(report['missing_keys'])}. Download it again.")
+    return network
+
+
+def cannot_load(name: str, error: Exception) -> KeyhopError:
+    return KeyhopError(
+        f"Cannot load the model {name}: {first_line(error)}. "
+        "Check its name and the connection to huggingface.co, or give a built bundle with --bundle."
+    )
+
+
+def config_without_timm(settings: dict[str, Any]) -> DetrConfig:
     """Swap timm's ResNet for the identical one in transformers, which spares users timm and torchvision."""
     if settings.get("position_embedding_type", "sine") != "sine":
         raise ValueError("its position embedding is not the sine one")

@@ -29,7 +29,7 @@ def usual_values(name: str, noise: Tensor, size: Size) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Source:
+class GraphSource:
     name: str
     module: nn.Module
     method: Callable[..., Any]

@@ -14,12 +14,13 @@ from torch.nn import functional
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import replacing
+from keyhop.models.constants import MEMORY_STRIDE
 from keyhop.models.crops import Windows, build_atlas, halved
 from keyhop.models.head import LightHead
+from keyhop.models.initial import seeded
 from keyhop.models.memory import MotionAidedLSTM, PyramidalFeatureAttention
 from keyhop.models.operators import warp_states
 from keyhop.options import Part
-from keyhop.runtime.carry import MEMORY_STRIDE
 from keyhop.video.motion import FIELD_STRIDE
 
 CHANNELS = 16
@@ -110,8 +111,7 @@ class MMNet(nn.Module):
 
 
 def untrained_mmnet(seed: int) -> MMNet:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return MMNet().eval()
 
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from keyhop.models.graph_source import Source, seeded_inputs, usual_values
+from keyhop.models.constants import MEMORY_STRIDE
+from keyhop.models.graph_source import GraphSource, seeded_inputs, usual_values
 from keyhop.models.head import TEMPLATE_SHAPE
 from keyhop.models.mmnet import CHANNELS, MMNet
-from keyhop.runtime.carry import MEMORY_STRIDE
 from keyhop.shapes import Shape, picture_axes
 from keyhop.video.geometry import Size
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR
@@ -42,21 +42,21 @@ SHAPES: dict[str, Shape] = {
 }
 
 
-def detector_source(detector: nn.Module) -> Source:
-    return Source(
+def detector_source(detector: nn.Module) -> GraphSource:
+    return GraphSource(
         "detector", detector, detector.forward, _shapes("detector"), OUTPUTS["detector"], heavy=True
     )
 
 
-def temporal_sources(network: MMNet) -> list[Source]:
+def temporal_sources(network: MMNet) -> list[GraphSource]:
     return [
-        Source(name, network, getattr(network, name), _shapes(name), OUTPUTS[name], _example)
+        GraphSource(name, network, getattr(network, name), _shapes(name), OUTPUTS[name], _example)
         for name in ("remember", "describe", "advance", "refine")
     ]
 
 
 def example_inputs(graph: str, size: Size, *, batch: int, slots: int) -> dict[str, Tensor]:
-    """`Source.example_inputs`, for where there is a backend but no source."""
+    """`GraphSource.example_inputs`, for where there is a backend but no source."""
     return seeded_inputs(_shapes(graph), _example, size, batch=batch, slots=slots)
 
 

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import replacing
+from keyhop.layout.sampling import MOTION_THRESHOLDS, Sampling
 from keyhop.models.aggregation import PixelAggregation, StridePredictor
 from keyhop.models.detr import Detr
+from keyhop.models.initial import seeded
 from keyhop.models.votes import ProposalVote
 from keyhop.options import SHIPPED_TSFA_WEIGHTS
-from keyhop.runtime.strides import MOTION_THRESHOLDS, Sampling
 
 WIDTH = 32
 LONGEST_STRIDE = 4
@@ -44,8 +45,7 @@ class Tsfa(nn.Module):
 
 
 def untrained_tsfa(detector: str, channels: int, reach: int, seed: int) -> Tsfa:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return Tsfa(detector, channels, Sampling(reach, GAP, MOTION_THRESHOLDS, (1, 1, 1))).eval()
 
 

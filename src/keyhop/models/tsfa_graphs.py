@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from keyhop.models.constants import FEATURE_STRIDE, PROPOSALS_PER_SLOT
 from keyhop.models.detr import Detr
-from keyhop.models.graph_source import Source, usual_values
+from keyhop.models.graph_source import GraphSource, usual_values
 from keyhop.models.tsfa import Tsfa
 from keyhop.models.votes import Proposals
-from keyhop.runtime.accurate import FEATURE_STRIDE, PROPOSALS_PER_SLOT
 from keyhop.shapes import Shape, picture_axes
 from keyhop.video.geometry import Size
 
@@ -54,7 +54,7 @@ class _Graphs(nn.Module):
         )
 
 
-def accurate_sources(detr: Detr, tsfa: Tsfa) -> list[Source]:
+def accurate_sources(detr: Detr, tsfa: Tsfa) -> list[GraphSource]:
     graphs, frames = _Graphs(detr, tsfa).eval(), 2 * tsfa.sampling.reach + 1
     cells = picture_axes(FEATURE_STRIDE)
     features: Shape = ["batch", detr.channels, *cells]
@@ -86,7 +86,9 @@ def accurate_sources(detr: Detr, tsfa: Tsfa) -> list[Source]:
     fused: dict[str, Shape] = {"shifts": ["batch", frames - 1, 2, *cells], **every_feature}
     found = ["boxes", "scores", "labels"]
     return [
-        Source("stride", graphs, graphs.stride, {"earlier": features, "later": features}, ["motion_iou"]),
-        Source("fuse", graphs, graphs.fuse, fused, [*found, "queries"], heavy=True),
-        Source("relate", graphs, graphs.relate, related, found, example, heavy=True),
+        GraphSource(
+            "stride", graphs, graphs.stride, {"earlier": features, "later": features}, ["motion_iou"]
+        ),
+        GraphSource("fuse", graphs, graphs.fuse, fused, [*found, "queries"], heavy=True),
+        GraphSource("relate", graphs, graphs.relate, related, found, example, heavy=True),
     ]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from keyhop.models.crops import PADDING_PIXELS
+from keyhop.models.initial import zeroed
 from keyhop.models.relations import GRAPH_LAYERS, GraphLayer
 
 WIDTH = 64
@@ -152,18 +153,18 @@ class _VoteLayer(nn.Module):
         super().__init__()
         self.edges = nn.Conv2d(EDGE_CUES, EDGE_WIDTH, 1)
         self.ends = nn.Linear(WIDTH, 2 * EDGE_WIDTH + 1)
-        self.position = _zeroed(nn.Conv2d(EDGE_WIDTH, 1, 1))
+        self.position = zeroed(nn.Conv2d(EDGE_WIDTH, 1, 1))
         self.graph = GraphLayer(WIDTH, 16, MESSAGE)
         self.ballot = nn.Linear(BALLOT_CUES + FRAME_CUES + MESSAGE, WIDTH)
         self.voter = nn.Linear(WIDTH, WIDTH)
         self.context = nn.Linear(2 * WIDTH, WIDTH)
         self.review = nn.Linear(WIDTH, WIDTH)
-        self.votes = _zeroed(nn.Linear(WIDTH, 3))
-        self.own_votes = _zeroed(nn.Linear(WIDTH, 5))
+        self.votes = zeroed(nn.Linear(WIDTH, 3))
+        self.own_votes = zeroed(nn.Linear(WIDTH, 5))
         self.update = nn.Sequential(
             nn.Linear(2 * WIDTH + TALLY_CUES, 2 * WIDTH), nn.ReLU(), nn.Linear(2 * WIDTH, WIDTH)
         )
-        self.output = _zeroed(nn.Linear(WIDTH, 7))
+        self.output = zeroed(nn.Linear(WIDTH, 7))
 
     def forward(self, nodes: Tensor, boxes: Tensor, evidence: _Evidence) -> tuple[Tensor, Verdict]:
         unit = ((boxes[..., 2:] - boxes[..., :2]).clamp(min=0) + evidence.padding).repeat(1, 1, 2)
@@ -299,9 +300,3 @@ def _line_at_zero(
 
 def _logit(scores: Tensor) -> Tensor:
     return (scores + 1e-4).log() - ((1 - scores).clamp(min=0) + 1e-4).log()
-
-
-def _zeroed(layer: nn.Linear | nn.Conv2d) -> nn.Module:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer

@@ -7,6 +7,7 @@ import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
 from keyhop.boxes import centres, shifted
+from keyhop.models.constants import FEATURE_STRIDE, PROPOSALS_PER_SLOT
 from keyhop.runtime.carry import box_offsets
 from keyhop.runtime.detector import fetch_objects
 from keyhop.runtime.objects import Objects
@@ -14,8 +15,6 @@ from keyhop.runtime.proposals import suppress
 from keyhop.runtime.supports import Support
 from keyhop.video.geometry import Size
 
-FEATURE_STRIDE = 32
-PROPOSALS_PER_SLOT = 6
 LEAST_SUPPORT = 0.3
 """A support frame brings enough proposals to include all that score this much."""
 SAME_OBJECT = 0.7

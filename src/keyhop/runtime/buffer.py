@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from keyhop.layout.sampling import Sampling
 from keyhop.runtime.streams import Answer
-from keyhop.runtime.strides import Sampling
 from keyhop.runtime.supports import Aggregator, Entry, Support
 from keyhop.runtime.tracks import Tracks
 from keyhop.video.cuts import is_new_scene

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from keyhop.backends import Backend
-from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError
+from keyhop.layout.reading import Reading
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.pictures import Fitted
 from keyhop.runtime.proposals import ranked, suppress_by_label

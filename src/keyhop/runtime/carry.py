@@ -8,8 +8,6 @@ import numpy as np
 from keyhop.boxes import centres, shifted, sizes
 from keyhop.video.motion import FIELD_STRIDE
 
-MEMORY_STRIDE = 8
-"""Glance pixels to a memory cell, which is 16 pixels of the detector's input."""
 VELOCITY_MEMORY = 0.75
 # Where in a box the field is read: its middle, as the corners are mostly background.
 _PROBES = 0.25 + np.argwhere(np.ones((5, 5))).astype(np.float32) / 8

@@ -4,6 +4,7 @@ import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
 from keyhop.runtime.objects import Objects
+from keyhop.runtime.proposals import ranked
 
 WEAKEST_SCORE = 0.05
 """Weak boxes are followed even if they are not reported, so that a threshold changes no other result."""
@@ -16,6 +17,5 @@ def detect_objects(backend: Backend, image: np.ndarray, weakest: float = WEAKEST
 
 def fetch_objects(backend: Backend, outputs: dict[str, DeviceTensor], weakest: float) -> Objects:
     boxes, scores, labels = (backend.fetch(outputs[name])[0] for name in ("boxes", "scores", "labels"))
-    order = np.argsort(-scores, kind="stable")
-    kept = order[scores[order] >= weakest]
-    return Objects.detected(boxes[kept].clip(0, 1), scores[kept], labels[kept])
+    found = ranked(Objects.detected(boxes, scores, labels), weakest)
+    return Objects.detected(found.boxes.clip(0, 1), found.scores, found.labels)

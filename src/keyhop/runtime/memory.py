@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from keyhop.backends import Backend
 from keyhop.boxes import coverage
-from keyhop.runtime.carry import MEMORY_STRIDE, Course
+from keyhop.models.constants import MEMORY_STRIDE
+from keyhop.runtime.carry import Course
 from keyhop.runtime.objects import CONFIDENT, Objects
 from keyhop.video.motion import Motion
 

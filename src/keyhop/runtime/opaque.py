@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 from keyhop.backends import Backend
-from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError
 from keyhop.layout import Layout
+from keyhop.layout.reading import Reading
 from keyhop.options import RunOptions
 from keyhop.runtime.buffer import AccurateStream
 from keyhop.runtime.candidates import detect_opaque

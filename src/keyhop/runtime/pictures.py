@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from keyhop.detectors.reading import Reading
+from keyhop.layout.reading import Reading
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size, View
 

@@ -4,11 +4,9 @@ import cv2
 import numpy as np
 
 from keyhop.boxes import sizes
+from keyhop.models.constants import PADDING_LOGIT, PROPOSAL_OVERLAP
 from keyhop.runtime.objects import Objects
 
-PADDING_LOGIT = -1e4
-"""That of the candidates which fill up a picture with too few anchors."""
-PROPOSAL_OVERLAP = 0.7
 DETECTION_OVERLAP = 0.5
 MOST_DETECTIONS = 100
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from keyhop.boxes import best_pairs, iou
+from keyhop.layout.sampling import Sampling
 from keyhop.runtime.accurate import walk
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.proposals import ranked
-from keyhop.runtime.strides import Sampling
 from keyhop.runtime.supports import Support
 
 VOTING = Sampling(reach=3, gap=3, thresholds=(), strides=(1,))

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from keyhop.boxes import centres, coverage, grown, iou, sizes
+from keyhop.models.constants import MEMORY_STRIDE
 from keyhop.models.crops import Windows
 from keyhop.models.mmnet import MMNet
-from keyhop.runtime.carry import MEMORY_STRIDE, Course
+from keyhop.runtime.carry import Course
 from keyhop.runtime.objects import CONFIDENT
 from keyhop.training.scenes import SCENE_FRAMES, Scene
 

@@ -7,7 +7,6 @@ from itertools import groupby, islice
 from pathlib import Path
 from uuid import uuid4
 
-import cv2
 import numpy as np
 from safetensors.numpy import load, save
 from tqdm import tqdm
@@ -20,7 +19,7 @@ from keyhop.pipeline import Pipeline
 from keyhop.runtime.modes import frame_detector
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.tracks import Tracks
-from keyhop.training.tsfa.filming import unpacked
+from keyhop.training.jpegs import packed, unpacked
 from keyhop.video.excerpts import choose_excerpts
 from keyhop.video.frame import Frame
 from keyhop.video.reader import VideoReader
@@ -119,7 +118,7 @@ def _detect_missing(pipeline: Pipeline, video: Path, missing: set[int], cache: s
             image = frame.rgb(frame.view.closest_shape(pipeline.bundle.sizes))
             found = detect(frame)
             arrays = save({"boxes": found.boxes, "scores": found.scores, "labels": found.labels})
-            row = (frame.index, frame.time, cv2.imencode(".jpg", image)[1].tobytes(), arrays)
+            row = (frame.index, frame.time, packed(image), arrays)
             cache.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?)", row)
 
 

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForObjectDetection, PreTrainedConfig
 
-from keyhop.detectors.reading import Reading
 from keyhop.errors import KeyhopError, first_line
-from keyhop.export.recipe import exact_size
-from keyhop.models.detr import _config_without_timm
+from keyhop.input_sizes import exact_size
+from keyhop.layout.reading import Reading
+from keyhop.models.detr import cannot_load, config_without_timm, pretrained
 from keyhop.models.families.processing import FAMILY_DEFAULTS, Processing, read_processing
-from keyhop.models.graph_source import Source
+from keyhop.models.graph_source import GraphSource
+from keyhop.shapes import Shape
 from keyhop.video.geometry import Size
 
 
@@ -65,18 +66,13 @@ class Whole(nn.Module):
             outputs = self.network(pixel_values=pixels)
         return outputs.pred_boxes.float(), outputs.logits
 
-    def source(self) -> Source:
+    def source(self) -> GraphSource:
         width, height = self.reading.sizes[0]
-        inputs = {"image": ["batch", height, width, 3]}
+        inputs: dict[str, Shape] = {"image": ["batch", height, width, 3]}
         # Queries are chosen by their scores, so rounding may swap some.
-        return Source("detector", self, self.forward, inputs, ["boxes", "scores"], heavy=True, ranked=True)  # type: ignore[arg-type]
-
-
-def _cannot_load(name: str, error: Exception) -> KeyhopError:
-    return KeyhopError(
-        f"Cannot load the model {name}: {first_line(error)}. "
-        "Check its name and the connection to huggingface.co, or give a built bundle with --bundle."
-    )
+        return GraphSource(
+            "detector", self, self.forward, inputs, ["boxes", "scores"], heavy=True, ranked=True
+        )
 
 
 def runs_whole(name: str) -> bool:
@@ -84,7 +80,7 @@ def runs_whole(name: str) -> bool:
     try:
         settings, _ = PreTrainedConfig.get_config_dict(name)
     except (OSError, ValueError) as error:
-        raise _cannot_load(name, error) from error
+        raise cannot_load(name, error) from error
     if (family := settings.get("model_type")) not in FAMILY_DEFAULTS:
         raise KeyhopError(
             f"{name} is not a DETR, RT-DETR, RT-DETRv2, D-FINE or RF-DETR (its type is {family!r}). "
@@ -93,7 +89,7 @@ def runs_whole(name: str) -> bool:
     if family != "detr":
         return True
     try:
-        _config_without_timm(settings)
+        config_without_timm(settings)
     except ValueError:
         return True
     return False
@@ -102,18 +98,9 @@ def runs_whole(name: str) -> bool:
 def load_whole(name: str, asked_size: str | None, *, for_export: bool = False) -> Whole:
     """The size is the processor's, unless "WxH" is asked for, or a width to scale it to."""
     try:
-        loaded: Any = AutoModelForObjectDetection.from_pretrained(
-            name,
-            use_safetensors=True,
-            dtype=torch.float32,
-            attn_implementation="eager" if for_export else None,
-            output_loading_info=True,
-        )
+        network = pretrained(AutoModelForObjectDetection, name, for_export=for_export)
     except (OSError, ValueError, RuntimeError, ImportError) as error:
-        raise _cannot_load(name, error) from error
-    network, report = loaded
-    if report["missing_keys"]:
-        raise KeyhopError(f"{name} lacks the weights {min(report['missing_keys'])}. Download it again.")
+        raise cannot_load(name, error) from error
     family = network.config.model_type
     processing = read_processing(name, family)
     if processing.padded and family in ("detr", "rf_detr"):

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torchvision import ops
 
 from keyhop.models.aggregation import PixelAggregation, StridePredictor
+from keyhop.models.constants import PADDING_LOGIT, PROPOSAL_OVERLAP
 from keyhop.models.presets.clip import TrainingClip
 from keyhop.models.presets.regions import SAMPLES, roi_align
 from keyhop.models.presets.two_stage import STRIDE, Losses, TwoStage, before_relu
 from keyhop.models.relations import ObjectAggregation
 from keyhop.preset_config import PresetConfig
-from keyhop.runtime.proposals import PADDING_LOGIT, PROPOSAL_OVERLAP
 
 
 class AggregatingFasterRCNN(TwoStage):

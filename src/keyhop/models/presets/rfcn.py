@@ -5,13 +5,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import ps_roi_align
 
+from keyhop.models.constants import MEMORY_STRIDE
+from keyhop.models.initial import zeroed
 from keyhop.models.memory import MotionAidedLSTM, PyramidalFeatureAttention
 from keyhop.models.operators import warp_states
 from keyhop.models.presets.clip import TrainingClip
 from keyhop.models.presets.regions import SAMPLES, position_sensitive_vote
 from keyhop.models.presets.two_stage import STRIDE, Losses, TwoStage
 from keyhop.preset_config import PresetConfig
-from keyhop.runtime.carry import MEMORY_STRIDE
 from keyhop.video.motion import FIELD_STRIDE
 
 
@@ -22,8 +23,7 @@ class MemoryRFCN(TwoStage):
         self.maps = nn.Conv2d(channels // 2, (5 + len(config.labels)) * config.pool**2, 1)
         levels = [*self.resnet.feature_info.channels()[:2], channels]
         self.attention = PyramidalFeatureAttention(levels, channels, target=1, octaves=(0, 1, 1))
-        for parameter in self.attention.embed.parameters():
-            nn.init.zeros_(parameter)  # So an untrained memory holds R-FCN's own features.
+        zeroed(self.attention.embed)  # So an untrained memory holds R-FCN's own features.
         self.embed_residual = nn.Conv2d(1, channels, MEMORY_STRIDE, MEMORY_STRIDE)
         # At this width, 3x3 gates would cost more than the backbone.
         self.lstm = MotionAidedLSTM(channels, MEMORY_STRIDE, kernel=1)

@@ -1,10 +1,10 @@
 """The graphs of a preset's bundle."""
 
 from keyhop.layout import Layout
-from keyhop.models.graph_source import Source
+from keyhop.layout.sampling import PAPER_SAMPLING, Sampling
+from keyhop.models.graph_source import GraphSource
 from keyhop.models.presets.two_stage import STRIDE, TwoStage
 from keyhop.preset_config import PresetConfig
-from keyhop.runtime.strides import PAPER_SAMPLING, Sampling
 from keyhop.shapes import Shape, picture_axes
 from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR
 
@@ -19,7 +19,7 @@ def preset_layout(config: PresetConfig) -> Layout:
     return Layout([_support_count(config), config.proposals], "tsfa", ["accurate", "frame"], sampling)
 
 
-def preset_sources(network: TwoStage) -> list[Source]:
+def preset_sources(network: TwoStage) -> list[GraphSource]:
     """No weights are in two graphs. They part where NMS, or the choice of a mode, comes between."""
     config = network.config
     features: Shape = ["batch", config.channels, *picture_axes(STRIDE)]
@@ -27,9 +27,9 @@ def preset_sources(network: TwoStage) -> list[Source]:
     image: dict[str, Shape] = {"image": ["batch", *picture_axes(1), 3]}
     regions = {"features": features, "proposals": proposals}
 
-    def source(name: str, inputs: dict[str, Shape], outputs: list[str]) -> Source:
+    def source(name: str, inputs: dict[str, Shape], outputs: list[str]) -> GraphSource:
         method = getattr(network, name)
-        return Source(name, network, method, inputs, outputs, heavy=True, ranked=name == "propose")
+        return GraphSource(name, network, method, inputs, outputs, heavy=True, ranked=name == "propose")
 
     propose = source("propose", {"features": features}, ["boxes", "logits"])
     if config.architecture == "mmnet":

@@ -3,17 +3,17 @@
 import os
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from keyhop.errors import KeyhopError, first_line
 from keyhop.files import replacing
+from keyhop.models.initial import seeded
 from keyhop.models.presets.faster_rcnn import AggregatingFasterRCNN
 from keyhop.models.presets.rfcn import MemoryRFCN
 from keyhop.models.presets.two_stage import TwoStage
-from keyhop.preset_config import CONFIG_NAME, WEIGHTS_NAME, PresetConfig, read_config
+from keyhop.preset_config import CONFIG_NAME, WEIGHTS_NAME, PresetConfig, read_preset
 
 PathLike = str | os.PathLike[str]
 
@@ -26,8 +26,7 @@ def build_preset(config: PresetConfig, *, pretrained_backbone: bool) -> TwoStage
 
 def seeded_preset(config: PresetConfig, seed: int = 0) -> TwoStage:
     """Random weights, for timing and checks. Its detections mean nothing."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return build_preset(config, pretrained_backbone=False).eval()
 
 
@@ -44,7 +43,7 @@ def save_preset(network: TwoStage, folder: PathLike) -> None:
 
 
 def load_preset(folder: PathLike) -> TwoStage:
-    return load_weights(seeded_preset(read_config(Path(folder))), Path(folder) / WEIGHTS_NAME)
+    return load_weights(seeded_preset(read_preset(Path(folder))), Path(folder) / WEIGHTS_NAME)
 
 
 def load_weights(network: TwoStage, weights: PathLike) -> TwoStage:

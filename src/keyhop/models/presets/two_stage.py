@@ -13,9 +13,9 @@ from torchvision.models.detection.roi_heads import RoIHeads, fastrcnn_loss
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 
 from keyhop.errors import KeyhopError, first_line
+from keyhop.models.constants import PADDING_LOGIT, PROPOSAL_OVERLAP
 from keyhop.models.presets.regions import decode_boxes
 from keyhop.preset_config import PresetConfig
-from keyhop.runtime.proposals import PADDING_LOGIT, PROPOSAL_OVERLAP
 
 STRIDE = 16
 BOX_WEIGHTS = (10.0, 5.0)

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from keyhop.boxes import iou
 from keyhop.errors import KeyhopError
-from keyhop.export.recipe import preset_sizes
+from keyhop.input_sizes import preset_sizes
 from keyhop.models.presets import PresetConfig, TrainingClip
 from keyhop.training.supervised.recipe import Stage
 from keyhop.training.supervised.reels import Library, Reel, clip_starts

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model, field_validator, model_validator
 
+from keyhop.classes import class_key
 from keyhop.errors import KeyhopError
-from keyhop.labels import class_key
-from keyhop.preset_config import PresetConfig, read_config
+from keyhop.preset_config import PresetConfig, read_preset
 from keyhop.settings import AsTyped, path_from, read_settings
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
@@ -100,7 +100,7 @@ class TrainingRecipe(_Settings):
 
     def preset(self, classes: list[str]) -> PresetConfig:
         """The labels are those listed, else those of `start` if they cover the data's, else the data's."""
-        settings = asdict(read_config(self.start)) if self.start else {}
+        settings = asdict(read_preset(self.start)) if self.start else {}
         if not set(map(class_key, classes)) <= set(map(class_key, settings.get("labels", []))):
             settings["labels"] = classes
         settings |= self.model_dump(include={"model"}, exclude_unset=True).get("model", {})

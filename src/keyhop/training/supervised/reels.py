@@ -9,9 +9,9 @@ import numpy as np
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from keyhop.classes import first_few
+from keyhop.classes import class_key, first_few
 from keyhop.errors import KeyhopError
-from keyhop.labels import Labels, class_key, read_dataset
+from keyhop.labels import Labels, read_dataset
 from keyhop.training.supervised.footage import Footage, find_footage, require_match
 from keyhop.training.supervised.recipe import DataSource, TrainingRecipe
 
@@ -119,7 +119,7 @@ def clip_starts(reels: list[Reel], source: DataSource, spacing: int) -> np.ndarr
 
 def _read_whole_labels(path: Path) -> list[Labels]:
     dataset = read_dataset(path)
-    if partial := next((labels for labels in dataset if not labels.all_people), None):
+    if partial := next((labels for labels in dataset if not labels.every_object), None):
         raise KeyhopError(
             f"{partial.path} labels only one object, so all others would be learned as background. "
             "Train on labels that cover every object."

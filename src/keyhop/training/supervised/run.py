@@ -14,9 +14,9 @@ from accelerate.state import AcceleratorState
 from filelock import FileLock, Timeout
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from keyhop.classes import class_key
 from keyhop.errors import KeyhopError
 from keyhop.files import fingerprint, require_writable
-from keyhop.labels import class_key
 from keyhop.models.presets import PresetConfig, build_preset, load_preset, save_preset
 from keyhop.models.presets.two_stage import TwoStage
 from keyhop.preset_config import CONFIG_NAME, WEIGHTS_NAME

@@ -8,14 +8,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from keyhop.training.jpegs import unpacked
 from keyhop.video.geometry import Size
 
 Reel = Sequence[bytes]
 """Consecutive frames of a video, as JPEG files of RGB at the detector's size."""
-
-
-def unpacked(jpeg: bytes) -> np.ndarray:
-    return np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR))
 
 
 def cut_out(picture: np.ndarray, box: np.ndarray) -> np.ndarray | None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import cv2
 import torch
 from tqdm import tqdm
 
@@ -18,6 +17,7 @@ from keyhop.models.tsfa import GAP, LONGEST_STRIDE, save_tsfa, tsfa_for, untrain
 from keyhop.options import DEFAULT_REACH, FitOptions
 from keyhop.runtime.objects import CONFIDENT
 from keyhop.training.descent import Descent
+from keyhop.training.jpegs import packed
 from keyhop.training.teacher import held_back_start, require_enough_frames
 from keyhop.training.tsfa.loop import BATCHES, train
 from keyhop.training.tsfa.review import Review, fair_bias
@@ -100,5 +100,5 @@ def _read_reels(video: Path, sizes: tuple[Size, ...], most_frames: int) -> tuple
         ):
             size = frame.view.closest_shape(list(sizes))
             for reel in (reel for reel, span in zip(reels, spans, strict=True) if frame.index in span):
-                reel.append(cv2.imencode(".jpg", frame.rgb(size))[1].tobytes())
+                reel.append(packed(frame.rgb(size)))
     return reels, size

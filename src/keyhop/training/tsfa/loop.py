@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keyhop.layout.sampling import Sampling
 from keyhop.models.detr import Detr
 from keyhop.models.tsfa import LONGEST_STRIDE, Tsfa
-from keyhop.runtime.strides import Sampling
 from keyhop.training.descent import Descent
 from keyhop.training.optimizer import Optimizer
 from keyhop.training.tsfa.losses import window_losses

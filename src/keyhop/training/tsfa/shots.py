@@ -16,7 +16,8 @@ from keyhop.runtime.accurate import cell_shifts, walk
 from keyhop.runtime.objects import CONFIDENT, Objects
 from keyhop.runtime.supports import Support
 from keyhop.runtime.tracks import Tracks
-from keyhop.training.tsfa.filming import Reel, cut_out, unpacked
+from keyhop.training.jpegs import unpacked
+from keyhop.training.tsfa.filming import Reel, cut_out
 from keyhop.video.flow import FlowEstimator
 
 SHOT_FRAMES = 32

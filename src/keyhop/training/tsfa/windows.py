@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keyhop.models.constants import FEATURE_STRIDE
 from keyhop.models.detr import Detr
 from keyhop.models.tsfa import GAP, Tsfa
 from keyhop.models.votes import Proposals, Verdict
-from keyhop.runtime.accurate import FEATURE_STRIDE
 from keyhop.training.tsfa.shots import KEPT_PROPOSALS, Shots
 
 

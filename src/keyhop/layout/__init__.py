@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from keyhop.detectors.reading import Reading
+from keyhop.layout.reading import Reading
+from keyhop.layout.sampling import Sampling
 from keyhop.options import Mode
-from keyhop.runtime.strides import Sampling
 
 Architecture = Literal["detr", "opaque", "mmnet", "tsfa"]
 

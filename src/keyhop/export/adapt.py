@@ -10,15 +10,15 @@ from onnx import TensorProto
 
 from keyhop.backends.onnx_runtime import open_session
 from keyhop.bundle import Graph
+from keyhop.detectors import wrapping
 from keyhop.detectors.formats import CONTENTS, CONVENTIONS, Outputs, fitting_formats
 from keyhop.detectors.metadata import input_settings, output_settings
 from keyhop.detectors.onnx_file import MASK, TARGET_SIZES, Picture, find_picture, load_onnx, shown
-from keyhop.detectors.reading import Output, Reading
 from keyhop.detectors.settings import DetectorSettings, Role, Stated
 from keyhop.errors import KeyhopError, first_line
-from keyhop.export.recipe import exact_size, input_sizes
 from keyhop.export.reference import reference_inputs
-from keyhop.graph_edits import wrapping
+from keyhop.input_sizes import exact_size, input_sizes
+from keyhop.layout.reading import Output, Reading
 from keyhop.runtime.candidates import candidates_of
 from keyhop.runtime.pictures import fit_pixels
 from keyhop.shapes import Shape, picture_axes
