@@ -1,7 +1,6 @@
 """Arithmetic on x1, y1, x2, y2 boxes, held in arrays of shape [..., 4]."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 
 def centres(boxes: np.ndarray) -> np.ndarray:
@@ -51,6 +50,12 @@ def coverage(boxes: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 def best_pairs(affinity: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns of the one-to-one pairing with the most affinity, no pair below `least`."""
-    rows, columns = linear_sum_assignment(np.where(affinity >= least, affinity, 0), maximize=True)
-    good = affinity[rows, columns] >= least
+    allowed = affinity >= least
+    if (allowed.sum(0) <= 1).all() and (allowed.sum(1) <= 1).all():
+        rows, columns = np.nonzero(allowed)
+        return rows, columns
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and a first frame never needs it.
+
+    rows, columns = linear_sum_assignment(np.where(allowed, affinity, 0), maximize=True)
+    good = allowed[rows, columns]
     return rows[good], columns[good]

@@ -30,7 +30,7 @@ class Places:
 
     def begin(self, standing: Standing, box: Sequence[float]) -> None:
         """Note where an object starts from, unless that is known, so that its first step can cross a line."""
-        if not standing.clear_of:
+        if self._lines and not standing.clear_of:
             list(self.move(Standing([], standing.clear_of), box))
 
     def move(self, standing: Standing, box: Sequence[float]) -> Iterator[Happening]:

@@ -228,7 +228,8 @@ class OpenCv:
 
 @cache
 def _cores() -> ThreadPoolExecutor:
-    """A peer gets every core, as keyhop does."""
+    """A peer gets every core, as keyhop does, and OpenCV's own threads, which keyhop turns off."""
+    cv2.setNumThreads(joblib.cpu_count())
     return ThreadPoolExecutor(joblib.cpu_count())
 
 

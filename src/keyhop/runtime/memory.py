@@ -1,11 +1,11 @@
 """Carrying one key frame's objects through the frames next to it, with the memory network."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit
 
 from keyhop.backends import Backend
 from keyhop.boxes import coverage
@@ -109,5 +109,5 @@ class MemoryCarrier:
                 0, : len(self._refined)
             ]  # Only the last is padded.
         self._course.settle(boxes)
-        novelty = float(expit(backend.fetch(state["novelty"]).max()))
+        novelty = (1 + math.tanh(backend.fetch(state["novelty"]).max() / 2)) / 2  # A sigmoid.
         return Estimate(self._course.boxes, estimate.presence, estimate.error, novelty)
