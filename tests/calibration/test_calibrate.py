@@ -30,7 +30,9 @@ def test_an_int8_bundle_is_reported_on_and_then_runs_in_int8_unasked(calibrated,
         keyhop.Pipeline(bundle=bundle.folder, backend="cpu", precision=each) for each in (None, "fp32")
     ]
     assert "INT8" in pipelines[0].device and reference_excess(pipelines[0].backend, bundle, "int8") is None
-    assert set(report["int8_blocks"]) <= set(report["cpu"]["int8_blocks"])
+    assert {each for each in report["int8_blocks"] if each.startswith("detector")} <= {
+        *report["cpu"]["int8_blocks"]
+    }
     default = keyhop.Pipeline(bundle=bundle.folder).device
     assert default == report["cpu"]["device"] and "OpenVINO" in default and "INT8" in default
     ours, exact = (next(iter(each.detect(street, mode="frame"))).detections for each in pipelines)

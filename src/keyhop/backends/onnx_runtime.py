@@ -90,7 +90,7 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
     # CUDA has no INT8 kernels for these graphs, and the CPU none for FP16.
     precision = precision or ("int8" if bundle.has_int8 and not try_cuda else "fp32")
     backend = OnnxRuntimeBackend(
-        graph_loader(bundle, precision, cpu=not try_cuda),
+        partial(_model, bundle, precision, cpu=not try_cuda),
         precision,
         cuda=try_cuda,
         heavy=bundle.manifest.heavy_graphs,
@@ -108,12 +108,10 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
     return backend
 
 
-def graph_loader(bundle: Bundle, precision: Precision, *, cpu: bool = True) -> Callable[[str], Model]:
+def _model(bundle: Bundle, precision: Precision, graph: str, *, cpu: bool) -> Model:
     """Unless it is for the `cpu`, INT8 has TensorRT's layers and arithmetic."""
-    return partial(_model, bundle, precision, cpu)
-
-
-def _model(bundle: Bundle, precision: Precision, cpu: bool, graph: str) -> Model:
+    if cpu and precision == "int8" and graph not in bundle.manifest.heavy_graphs:
+        precision = "fp32"  # A light graph spends more on rounding than it saves.
     path = bundle.graph_path(graph, precision, cpu=cpu)
     has_no_int8 = precision == "int8" and path == bundle.graph_path(graph)
     if has_no_int8 or not bundle.is_lowered(graph, precision):

@@ -14,7 +14,7 @@ import joblib
 import numpy as np
 from onnxruntime import OrtValue
 
-from keyhop.backends.onnx_runtime import OnnxRuntimeBackend, graph_loader
+from keyhop.backends.onnx_runtime import OnnxRuntimeBackend
 from keyhop.bundle import Bundle
 from keyhop.errors import KeyhopError
 from keyhop.files import cache_folder, fingerprint, replacing
@@ -61,10 +61,7 @@ class OpenVinoBackend:
         self._bundle = bundle
         self._precision = precision
         self._heavy = bundle.manifest.heavy_graphs
-        light_precision: Precision = "fp32" if precision == "bf16" else precision
-        light = self._light = OnnxRuntimeBackend(
-            graph_loader(bundle, light_precision), light_precision, heavy=()
-        )
+        light = self._light = OnnxRuntimeBackend(bundle.graph_path, "fp32", heavy=())
         self.upload, self.fetch, self.wait = light.upload, light.fetch, light.wait
         self.device = f"CPU (OpenVINO {openvino.__version__.partition('-')[0]}, {precision.upper()})"
         self._lock = threading.Lock()

@@ -121,13 +121,15 @@ def _extend_for_cpu(
     manifest = bundle.manifest
     engine: BackendName = "openvino" if suits_openvino(bundle) else "cpu"
     for count in sorted({len(ranked), (len(ranked) + safe) // 2, safe}, reverse=True):
-        for name, graph in manifest.graphs.items():
+        for name in manifest.heavy_graphs:
             (path := bundle.folder / f"{name}.cpu-int8.onnx").unlink(missing_ok=True)
             has_more = any(each.graph == name for each in ranked[safe:count])
-            graph.cpu_int8_file = _save(quantizer, name, ranked[:count], path) if has_more else None
+            file = _save(quantizer, name, ranked[:count], path) if has_more else None
+            manifest.graphs[name].cpu_int8_file = file
         candidate = open_backend(Bundle.seal(bundle.folder, manifest), engine, "int8")
         manifest.cpu_int8_strays = _strays(candidate, bundle, "int8")
-        report = CpuReport(candidate.device, judge.verdict(candidate), list(map(str, ranked[:count])))
+        blocks = [str(each) for each in ranked[:count] if each.graph in manifest.heavy_graphs]
+        report = CpuReport(candidate.device, judge.verdict(candidate), blocks)
         if not report.verdict.objection(recipe):
             break
     return report

@@ -104,7 +104,7 @@ def _text(report: "Report") -> str:
         worst = max(each.loss for each in report.verdict.clips.values())
         layers += [
             f"That is for TensorRT, where the worst clip's loss is {worst:.1f}%.",
-            f"A CPU rounds more finely. It takes {len(report.cpu.int8_blocks)} blocks, with these losses:",
+            f"A CPU takes {len(report.cpu.int8_blocks)} blocks of the heavy graphs, with these losses:",
         ]
     speed = f"Speed on {as_run.device}: {ours:.1f} frames a second, {ours / exact:.2f}x FP32's {exact:.1f}."
     return "\n\n".join(
