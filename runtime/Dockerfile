@@ -1,6 +1,6 @@
 # From the top of the clone, for a CPU or for TensorRT:
-#   docker build -f runtime/Dockerfile -t keyhop:0.3.0 .
-#   docker build -f runtime/Dockerfile -t keyhop:0.3.0-tensorrt --build-arg ENGINE=tensorrt .
+#   docker build -f runtime/Dockerfile -t keyhop:0.4.0 .
+#   docker build -f runtime/Dockerfile -t keyhop:0.4.0-tensorrt --build-arg ENGINE=tensorrt .
 # Neither has PyTorch, so the config must name a bundle. docs/deploy.md has the rest.
 ARG ENGINE=cpu
 

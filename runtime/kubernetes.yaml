@@ -47,7 +47,7 @@ spec:
       initContainers:
         # A hostPath is made for root, and fsGroup does not apply to it.
         - name: own-state
-          image: keyhop:0.3.0-tensorrt
+          image: keyhop:0.4.0-tensorrt
           command: [chown, "8420", /var/lib/keyhop]
           securityContext:
             runAsUser: 0
@@ -57,7 +57,7 @@ spec:
             - {name: state, mountPath: /var/lib/keyhop}
       containers:
         - name: keyhop
-          image: keyhop:0.3.0-tensorrt
+          image: keyhop:0.4.0-tensorrt
           args: [serve, /etc/keyhop/$(NODE_NAME).yaml]
           env:
             - name: NODE_NAME

@@ -77,6 +77,12 @@ def rank(quantizer: Quantizer, candidates: list[Layers], probes: Probes) -> dict
 
 
 def most_that_fit(ranked: list[Layers], fits: Callable[[list[Layers]], bool]) -> list[Layers]:
-    """The longest start of `ranked` that fits, by bisection. It holds at least one block."""
-    count = bisect_left(range(2, len(ranked) + 1), True, key=lambda count: not fits(ranked[:count]))
-    return ranked[: count + 1]
+    """The longest start of `ranked` that fits. It holds at least one block.
+
+    A try takes a minute and nearly all blocks usually fit, so it steps down from all before it bisects.
+    """
+    too_many, step = len(ranked) + 1, 1
+    while (enough := max(too_many - step, 1)) > 1 and not fits(ranked[:enough]):
+        too_many, step = enough, step + len(ranked) - enough
+    more = bisect_left(range(enough + 1, too_many), True, key=lambda count: not fits(ranked[:count]))
+    return ranked[: enough + more]

@@ -105,9 +105,8 @@ class MemoryCarrier:
         estimate = Estimate.unrefined(boxes)
         for name in outputs[0] if outputs else ():
             slots = np.concatenate([backend.fetch(batch[name]) for batch in outputs], axis=1)
-            getattr(estimate, name)[self._refined] = slots[
-                0, : len(self._refined)
-            ]  # Only the last is padded.
+            # Only the last batch is padded.
+            getattr(estimate, name)[self._refined] = slots[0, : len(self._refined)]
         self._course.settle(boxes)
         novelty = (1 + math.tanh(backend.fetch(state["novelty"]).max() / 2)) / 2  # A sigmoid.
         return Estimate(self._course.boxes, estimate.presence, estimate.error, novelty)
