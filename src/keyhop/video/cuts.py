@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from keyhop.video.motion import Motion, warp_picture
-from keyhop.video.planes import halved
+from keyhop.video.motion import Motion, halved, warp_picture
 
 CUT_MISFIT = 0.35
 LEAST_CONTRAST = 8

@@ -9,8 +9,7 @@ from keyhop.video.cuts import is_cut
 from keyhop.video.flow import dense_flow
 from keyhop.video.frame import Frame
 from keyhop.video.geometry import Size
-from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR, Motion, difference, invert, warp_picture
-from keyhop.video.planes import halved
+from keyhop.video.motion import FIELD_STRIDE, GLANCE_FACTOR, Motion, difference, halved, invert, warp_picture
 from keyhop.video.running_flow import RunningFlow
 from keyhop.video.vectors import codec_vectors, is_large
 

@@ -49,6 +49,12 @@ class Motion:
         return Motion.along(self.before, later.after, later.behind + _sample(self.behind, sources))
 
 
+def halved(pixels: np.ndarray) -> np.ndarray:
+    """The mean of each 2x2 block, which is by far OpenCV's fastest way to shrink."""
+    rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+    return cv2.resize(pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
+
+
 def difference(picture: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """As uint8, in which 128 is none."""
     return cv2.addWeighted(picture, 1, predicted, -1, 128)

@@ -9,16 +9,11 @@ import numpy as np
 from av.video.reformatter import ColorRange
 
 from keyhop.video.geometry import Size
+from keyhop.video.motion import halved
 
 SHRINKABLE_FORMATS = {"yuv420p", "yuvj420p", "nv12"}
 _FULL_RANGE = np.arange(256) / 255
 _LIMITED_LUMA, _LIMITED_CHROMA = (np.rint(16 + span * _FULL_RANGE).astype(np.uint8) for span in (219, 224))
-
-
-def halved(pixels: np.ndarray) -> np.ndarray:
-    """The mean of each 2x2 block, which is by far OpenCV's fastest way to shrink."""
-    rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
-    return cv2.resize(pixels[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 def shrunk_planes(picture: av.VideoFrame, size: Size) -> np.ndarray:
