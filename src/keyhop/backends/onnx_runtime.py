@@ -1,7 +1,7 @@
 """ONNX Runtime, on CUDA or the CPU."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,13 +29,13 @@ class OnnxRuntimeBackend:
         *,
         cuda: bool = False,
         heavy: Sequence[str] = ("detector",),
-        most_batches: Mapping[str, int | None] | None = None,
+        most_batch: Callable[[str], int] = lambda graph: MOST_BATCH,
     ) -> None:
         """`load` gives the graph of a name, when that first runs. The `heavy` graphs get all cores."""
         self._load = load
         self._precision = precision
         self._heavy = heavy
-        self._most_batches = most_batches or {}
+        self._most_batch = most_batch
         self._sessions = {graph: open_session(load(graph), cuda=cuda, all_cores=True) for graph in heavy[:1]}
         # CUDA is listed as available even where it cannot start, so only a loaded model tells.
         self.cuda = any(CUDA in session.get_providers() for session in self._sessions.values())
@@ -46,7 +46,7 @@ class OnnxRuntimeBackend:
         return f"{self._place.upper()} (ONNX Runtime {onnxruntime.__version__}, {self._precision.upper()})"
 
     def most_batch(self, graph: str) -> int:
-        return self._most_batches.get(graph) or MOST_BATCH
+        return self._most_batch(graph)
 
     def run(self, graph: str, **inputs: np.ndarray | onnxruntime.OrtValue) -> dict[str, onnxruntime.OrtValue]:
         if graph not in self._sessions:
@@ -94,7 +94,7 @@ def open_onnx_runtime(bundle: Bundle, name: BackendName, precision: Precision | 
         precision,
         cuda=try_cuda,
         heavy=bundle.manifest.heavy_graphs,
-        most_batches={graph: each.most_batch for graph, each in bundle.manifest.graphs.items()},
+        most_batch=bundle.most_batch,
     )
     if name == "cuda" and not backend.cuda:
         raise KeyhopError(

@@ -40,7 +40,7 @@ class BuildProfile(BaseModel, extra="forbid", frozen=True):
         sizes, slots = bundle.sizes, bundle.manifest.slots
         usual = min(sizes, key=lambda size: abs(size.width / size.height - CAMERA_ASPECT))
         least, most = (Size(*map(pick, zip(*sizes, strict=True))) for pick in (min, max))
-        most_batch = bundle.manifest.graphs[graph].most_batch or MOST_BATCH
+        most_batch = bundle.most_batch(graph)
         batches = sorted({min(batch, most_batch) for batch in self.batches})
         return [
             {
