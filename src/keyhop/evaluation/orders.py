@@ -42,6 +42,8 @@ class Receipt(BaseModel):
     """From `frame` mode: one run of the detector, in each video."""
     rate: float = 0
     """Frames a second, of all cameras together."""
+    megabytes: float | None = None
+    """The worker's peak memory so far."""
     missing: str | None = None
     """Why a peer cannot run."""
 
@@ -81,13 +83,12 @@ class Worker:
         last_line = (self._log.read().splitlines() or ["it was killed"])[-1]
         raise KeyhopError(f"{order.variants[-1].name} failed: {last_line}")
 
-    def finish(self) -> tuple[float, float]:
-        """Let it end. Gives the seconds of its whole life, and its peak memory in megabytes."""
+    def finish(self) -> float:
+        """Let it end. Gives the seconds of its whole life."""
         assert self._process.stdin
         self._process.stdin.close()
-        _, self._process.returncode, usage = os.wait4(self._process.pid, 0)
-        megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        return time.perf_counter() - self._started, megabytes
+        self._process.wait()
+        return time.perf_counter() - self._started
 
     def close(self) -> None:
         with self._process, self._log:

@@ -95,7 +95,7 @@ class Runner:
             self.load_once(order.variants[0].setup)
         with closing(Worker()) as worker:
             receipt = worker.ask(order)
-            whole, megabytes = worker.finish()
+            whole = worker.finish()
         if len(order.variants) > 1:
             pairs = zip(order.results, receipt.seconds, strict=True)
             return [Outcome(results=paths, device=receipt.device, seconds=spent) for paths, spent in pairs]
@@ -105,7 +105,7 @@ class Runner:
                 device=receipt.device,
                 seconds=whole,
                 start_up_seconds=whole - receipt.seconds[0],
-                megabytes=megabytes,
+                megabytes=receipt.megabytes,
                 detector_seconds=receipt.detector_seconds,
             )
         ]

@@ -4,6 +4,7 @@ Some rows are timed whole, so whatever they do not use is imported late.
 """
 
 import os
+import resource
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -164,11 +165,21 @@ def _run_together(pipeline: Pipeline, order: Order, video: int) -> np.ndarray:
     return seconds + backend.spent["detector"] / 1000
 
 
+def _peak_megabytes() -> float:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # There, ru_maxrss starts from the peak of the process that started this one.
+    status = Path("/proc/self/status").read_bytes()
+    return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def serve() -> None:
     receipts = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # So that what libraries print is no receipt.
     for line in sys.stdin.buffer:
-        print(carry_out(Order.model_validate_json(line)).model_dump_json(), file=receipts, flush=True)
+        receipt = carry_out(Order.model_validate_json(line))
+        receipt.megabytes = _peak_megabytes()
+        print(receipt.model_dump_json(), file=receipts, flush=True)
 
 
 if __name__ == "__main__":
