@@ -55,6 +55,7 @@ def bench(toy_bundle, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("keyhop.evaluation.variants.CURVE_INTERVALS", (8,))
     monkeypatch.setattr("keyhop.evaluation.sweep.SHORTER", ())
     monkeypatch.setattr("keyhop.evaluation.sweep.LONGER", (12,))
+    monkeypatch.setattr("keyhop.evaluation.sweep.QUICK_SECONDS", np.inf)  # No row is left out by the clock.
     monkeypatch.setattr("keyhop.evaluation.comparison.PEERS", ("Norfair", "MedianFlow"))
     monkeypatch.setattr("keyhop.evaluation.cameras.LOAD_SECONDS", 1e-3)
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keyhop.evaluation.comparison import EqualAccuracy
 from keyhop.evaluation.sweep import cheapest_match, sweep
 
 FRAME = SimpleNamespace(series="frame", interval=None, seconds=600, ap50=90)
@@ -33,6 +34,13 @@ def test_a_match_between_two_intervals_is_interpolated_in_the_peers_favour():
     assert cheapest_match(FRAME, rows, ap50=88).seconds == pytest.approx(300)
     assert cheapest_match(FRAME, rows, ap50=10).seconds == 75
     assert cheapest_match(FRAME, rows, ap50=91) is None
+
+
+def test_a_ratio_is_only_a_floor_where_the_peer_might_have_gone_further():
+    rows = [FRAME, *(row("Norfair", 0, 1, each) for each in INTERVALS)]
+    within, beyond = (EqualAccuracy.of(row("keyhop", 0, loss, 24), rows) for loss in (0.2, 1))
+    assert not within.at_least and within.peer_interval == pytest.approx(5.6)
+    assert beyond.cost == "at least 0.67"
 
 
 def test_a_leading_or_quick_peer_gets_its_whole_curve_and_a_hopeless_one_a_single_row():

@@ -58,6 +58,12 @@ class EqualAccuracy:
     peer_interval: float
     peer_seconds: float
     cost_ratio: float
+    at_least: bool
+    """The peer still had that AP50 at the longest interval tried, and might have it for less."""
+
+    @property
+    def cost(self) -> str:
+        return f"{'at least ' * self.at_least}{self.cost_ratio:.2f}"
 
     @classmethod
     def of(cls, ours: Row, rows: list[Row]) -> "EqualAccuracy | None":
@@ -65,7 +71,8 @@ class EqualAccuracy:
         if not (match := cheapest_match(rows[0], rows, ours.ap50)):
             return None
         theirs = (match.peer, match.interval, match.seconds)
-        return cls(ours.interval, ours.ap50, ours.seconds, *theirs, ours.seconds / match.seconds)
+        ratio = ours.seconds / match.seconds
+        return cls(ours.interval, ours.ap50, ours.seconds, *theirs, ratio, match.interval >= LONGER[-1])
 
 
 @dataclass
@@ -154,8 +161,7 @@ def _run_peers(bench: Bench, findings: Findings) -> None:
     if not findings.equal_accuracy:
         findings.notes.append(f"No peer reaches keyhop's AP50 of {ours.ap50:.1f}, and nor does frame mode.")
     fixed = (EqualAccuracy.of(row, rows) for row in rows if row.series == ours.series and row.interval)
-    # At the end of its sweep, a peer might have gone further still.
-    findings.equal_accuracy_by_interval = [each for each in fixed if each and each.peer_interval < LONGER[-1]]
+    findings.equal_accuracy_by_interval = list(filter(None, fixed))
 
 
 def _run_cameras(bench: Bench, runner: Runner, plan: Plan, live: Row, findings: Findings) -> None:

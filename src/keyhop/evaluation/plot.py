@@ -91,7 +91,5 @@ def _draw_curves(axes: Axes, rows: Sequence[Row], field: str) -> None:
 def _mark_equal_accuracy(axes: Axes, equal: EqualAccuracy, frame_seconds: float) -> None:
     ours, theirs = ((frame_seconds / seconds, equal.ap50) for seconds in (equal.seconds, equal.peer_seconds))
     axes.annotate("", ours, theirs, arrowprops={"arrowstyle": "->", "color": INK, "shrinkA": 0, "shrinkB": 7})
-    text = (
-        f"Arrow: at equal AP50 and with no look-ahead,\nkeyhop costs {equal.cost_ratio:.2f} of {equal.peer}."
-    )
+    text = f"Arrow: at equal AP50 and with no look-ahead,\nkeyhop costs {equal.cost} of {equal.peer}."
     axes.text(0.03, 0.04, text, transform=axes.transAxes, fontsize=9, color=INK)

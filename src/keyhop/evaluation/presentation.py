@@ -60,12 +60,12 @@ def _figures(findings: Findings) -> Iterator[str]:
         )
     if equal := findings.equal_accuracy:
         yield (
-            f"At an AP50 of {equal.ap50:.1f} with no look-ahead, keyhop costs {equal.cost_ratio:.2f} of "
+            f"At an AP50 of {equal.ap50:.1f} with no look-ahead, keyhop costs {equal.cost} of "
             f"the best peer{' that ran' * bool(findings.missing_peers)}: {equal.seconds:.1f} s, against "
             f"{equal.peer_seconds:.1f} s for {equal.peer} at an interval of {equal.peer_interval:.1f}."
         )
     if fixed := findings.equal_accuracy_by_interval:
-        ratios = (f"{each.cost_ratio:.2f} at {each.interval} (AP50 {each.ap50:.1f})" for each in fixed)
+        ratios = (f"{each.cost} at {each.interval} (AP50 {each.ap50:.1f})" for each in fixed)
         yield f"At fixed intervals, against the peers' rows above, it costs {', '.join(ratios)}."
 
 
