@@ -34,6 +34,7 @@ from keyhop.options import (
 from keyhop.results import FrameResult
 from keyhop.runtime.modes import make_stream
 from keyhop.runtime.report import Reporter
+from keyhop.runtime.streams import Stream
 from keyhop.video.prefetch import prefetch
 from keyhop.video.reader import VideoReader, probe
 from keyhop.video.sources import PathLike, Source, one_source
@@ -145,11 +146,16 @@ class Pipeline:
         with VideoReader(video, vectors=options.mode == "fast", decoder=options.decoder) as reader:
             options = replace(options, lookahead=options.lookahead and not reader.live)
             stream = make_stream(self.backend, self.bundle, options, **replaced_parts)
-            prepared = ((frame, stream.prepare(frame)) for frame in reader)
-            with closing(prefetch(prepared, PREFETCHED_FRAMES, reader.interrupt)) as ready:
-                for frame, work in ready:
-                    yield from map(reporter.report, stream.push(frame, work))
+            yield from push_frames(reader, stream, reporter)
         yield from map(reporter.report, stream.finish())
+
+
+def push_frames(reader: VideoReader, stream: Stream[Any], reporter: Reporter) -> Results:
+    """Frames are decoded and prepared on another thread. It is for the caller to finish the stream."""
+    prepared = ((frame, stream.prepare(frame)) for frame in reader)
+    with closing(prefetch(prepared, PREFETCHED_FRAMES, reader.interrupt)) as ready:
+        for frame, work in ready:
+            yield from map(reporter.report, stream.push(frame, work))
 
 
 def find_bundle(

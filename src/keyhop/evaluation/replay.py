@@ -1,7 +1,6 @@
 """Running without the detector, on the boxes that `frame` mode stored."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,12 @@ import numpy as np
 
 from keyhop.bundle import Bundle
 from keyhop.evaluation.results_file import read_results
-from keyhop.pipeline import PREFETCHED_FRAMES
+from keyhop.pipeline import push_frames
 from keyhop.results import FrameResult
 from keyhop.runtime.objects import Objects
 from keyhop.runtime.report import Reporter
 from keyhop.runtime.streams import Stream
 from keyhop.video.frame import Frame
-from keyhop.video.prefetch import prefetch
 from keyhop.video.reader import VideoReader
 
 
@@ -42,8 +40,4 @@ def peer_results(
 ) -> Iterator[FrameResult]:
     """With keyhop's own decoder, on its own thread. `start` makes the stream, given the frame rate."""
     with VideoReader(video, vectors=False, warn=False) as reader:
-        stream = start(reader.rate)
-        prepared = ((frame, stream.prepare(frame)) for frame in reader)
-        with closing(prefetch(prepared, PREFETCHED_FRAMES)) as ready:
-            for frame, work in ready:
-                yield from map(reporter.report, stream.push(frame, work))
+        yield from push_frames(reader, start(reader.rate), reporter)
