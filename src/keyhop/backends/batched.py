@@ -3,19 +3,18 @@
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.backends.wrapper import BackendWrapper
 
 
-class Batched:
+class Batched(BackendWrapper):
     """Runs a single stream's work as the last item of a batch, so that the runtime can drive any batch size.
 
     The other items are mirrored, so an item that reads a neighbour's data gives a wrong result.
     """
 
     def __init__(self, backend: Backend, batch: int) -> None:
-        self._backend = backend
+        super().__init__(backend)
         self._batch = batch
-        self.device = backend.device
-        self.wait, self.most_batch = backend.wait, backend.most_batch
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         widened = {

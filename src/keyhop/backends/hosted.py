@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.backends.wrapper import BackendWrapper
 
 
-class HostedDetector:
+class HostedDetector(BackendWrapper):
     def __init__(self, backend: Backend, detect: Callable[[np.ndarray], dict[str, np.ndarray]]) -> None:
         """`detect` takes the graph's `image`, as a batch of one. `backend` runs every other graph."""
-        self._backend = backend
+        super().__init__(backend)
         self._detect = detect
-        self.device, self.upload, self.wait = backend.device, backend.upload, backend.wait
 
     def most_batch(self, graph: str) -> int:
         return 1 if graph == "detector" else self._backend.most_batch(graph)

@@ -13,11 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.backends.wrapper import BackendWrapper
 from keyhop.options import Mode
 
 DEFAULT_BATCH = 8
+DEFAULT_DEADLINE = 0.45
+"""The seconds in which a live camera's frame should have its answer."""
 
 Tensors = dict[str, DeviceTensor]
+
+
+def batch_seconds_within(deadline: float) -> float:
+    """A job may find a batch running, and then has its own to wait for."""
+    return deadline / 2
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ class HeavyQueue:
         return [{name: _Row(each, place) for name, each in whole.items()} for place in range(len(jobs))]
 
 
-class SharedBackend:
+class SharedBackend(BackendWrapper):
     """A stream's way to the queue's backend. Each stream calls from a thread of its own.
 
     A batch is split on the host, so a stream that keeps a heavy graph's outputs on the device, as
@@ -129,10 +137,9 @@ class SharedBackend:
     """
 
     def __init__(self, queue: HeavyQueue, *, batched: bool) -> None:
+        super().__init__(queue.backend)
         self._queue = queue
         self._batched = batched
-        self._backend = backend = queue.backend
-        self.device, self.upload, self.wait = backend.device, backend.upload, backend.wait
 
     def most_batch(self, graph: str) -> int:
         return 1

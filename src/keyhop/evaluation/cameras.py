@@ -11,14 +11,12 @@ from pathlib import Path
 
 import joblib
 
-from keyhop.backends.shared import DEFAULT_BATCH, HeavyQueue
+from keyhop.backends.shared import DEFAULT_BATCH, DEFAULT_DEADLINE, HeavyQueue, batch_seconds_within
 from keyhop.evaluation.variants import Variant
 from keyhop.options import Mode, RunOptions
 from keyhop.pipeline import Pipeline
 
 LOAD_SECONDS = 3.0
-BATCH_SECONDS = 0.225
-"""No batch may take longer, as in the daemon at its default deadline."""
 WORTHWHILE_GAIN = 1.25
 """What fast mode must multiply the cameras by, to be worth any accuracy."""
 
@@ -44,7 +42,7 @@ def concurrent_rate(pipeline: Pipeline, videos: list[Path], variant: Variant, se
     The first interval loads graphs and is not timed.
     """
     heavy = pipeline.bundle.manifest.heavy_graphs
-    queue = HeavyQueue(pipeline.backend, heavy, batch_seconds=BATCH_SECONDS)
+    queue = HeavyQueue(pipeline.backend, heavy, batch_seconds=batch_seconds_within(DEFAULT_DEADLINE))
     shared = copy.copy(pipeline)
     shared.backend = queue.backend_for(variant.mode)
     options = RunOptions(variant.mode, lookahead=False, interval=variant.interval)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.backends.wrapper import BackendWrapper
 from keyhop.bundle import Bundle
 from keyhop.options import DEFAULT_MIN_SCORE, Mode
 from keyhop.runtime.modes import make_stream, steady_options
@@ -25,18 +26,11 @@ Round = dict[str, list[float]]
 """Each stage's milliseconds, for each frame that has that stage."""
 
 
-class Stopwatch:
+class Stopwatch(BackendWrapper):
     """A backend that charges each graph, with its upload, to a stage of that name."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self.most_batch = backend.most_batch
-        self.device, self.upload, self.fetch, self.wait = (
-            backend.device,
-            backend.upload,
-            backend.fetch,
-            backend.wait,
-        )
+        super().__init__(backend)
         self.spent: dict[str, float] = defaultdict(float)
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
