@@ -1,4 +1,4 @@
-"""Decoding to frames with time and motion, and writing video."""
+"""Finding and decoding video, as frames with time and motion."""
 
 import os
 

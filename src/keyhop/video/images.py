@@ -38,13 +38,11 @@ class ImageSequence:
                 failure = error
                 self._warn(f"{path.name} is left out:", str(error))
                 continue
+            follows = previous is not None and previous.index == index - 1
             if previous and frame.view.displayed != previous.view.displayed:
                 self._warn("the picture changes size", f"to {frame.view.displayed} at {path.name}")
-            follows = previous and (previous.index, previous.view.displayed) == (
-                index - 1,
-                frame.view.displayed,
-            )
-            previous = replace(frame, index=index, time=index / self.rate, continues=bool(follows))
+                follows = False
+            previous = replace(frame, index=index, time=index / self.rate, continues=follows)
             yield previous
         if failure and previous is None:
             raise failure

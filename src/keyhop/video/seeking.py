@@ -7,7 +7,7 @@ an open GOP or under intra refresh.
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 import av
 
@@ -34,9 +34,9 @@ def seek_by_index(
     near = min(entries.search_timestamp(decoder.stamp_at(start)), len(entries) - 1)
     # The index has decoding times, so its last key frame before the start may be shown after it.
     keys = (place for place in range(near, 0, -1) if entries[place].is_keyframe)
-    if not (earlier := [key for _, key in zip(range(3), keys, strict=False)][2:]):
+    if (earlier := next(islice(keys, 2, None), None)) is None:
         return packets
-    container.seek(entries[earlier[0]].timestamp, stream=decoder.stream)
+    container.seek(entries[earlier].timestamp, stream=decoder.stream)
     if (first := next(packets, None)) is None:
         return packets
     landed = bisect_left(range(len(entries)), first.dts or 0, key=lambda place: entries[place].timestamp)
