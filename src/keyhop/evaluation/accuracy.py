@@ -41,12 +41,7 @@ def mean_of_groups(groups: Mapping[str, Mapping[str, np.ndarray]]) -> np.ndarray
 def accuracy_on_reference(runs: Sequence[Run], references: Sequence[Run]) -> np.ndarray:
     """The mean over clips, taking each reference's confident boxes for the truth, whatever their labels."""
     scores = [
-        average_precision(
-            run.found[run.found["frame"] <= truth["frame"].max()],
-            truth["frame"],
-            truth["box"],
-            np.zeros(len(truth), bool),
-        )
+        average_precision(run.found, truth["frame"], truth["box"], np.zeros(len(truth), bool))
         for run, reference in zip(runs, references, strict=True)
         if len(truth := reference.confident)
     ]

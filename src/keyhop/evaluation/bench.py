@@ -13,7 +13,7 @@ from keyhop.evaluation.labels import labels_beside
 from keyhop.evaluation.results_file import read_results
 from keyhop.evaluation.runner import Outcome, Runner
 from keyhop.evaluation.runs import Run
-from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, idf1, reported_people
+from keyhop.evaluation.tracking import bytetrack_people, discovery_delays, people_idf1
 from keyhop.evaluation.variants import FRAME, Variant
 
 log = logging.getLogger(__name__)
@@ -111,18 +111,16 @@ class Bench:
             boxes_per_frame=sum(len(run.confident) for run in runs) / frames,
             found_share=len(found) / len(delays) if len(delays) else None,
             median_delay_frames=float(np.median(found)) if len(found) else None,
-            idf1=None if variant.peer else self._idf1(runs, reported_people),
+            idf1=None if variant.peer else self._idf1(runs),
             device=outcome.device or self.device,
             detector_seconds=charged,
         )
 
-    def _idf1(self, runs: list[Run], people: Callable[[Run], list[np.ndarray]]) -> float | None:
-        clips = [
-            (run, labels) for run, labels in zip(runs, self._labels, strict=False) if labels.every_object
-        ]
-        if not clips:
-            return None
-        return float(np.mean([idf1(people(run), labels) for run, labels in clips]))
+    def _idf1(self, runs: list[Run], track: Callable[[Run], Run] = lambda run: run) -> float | None:
+        clips = zip(runs, self._labels, strict=False)
+        scores = (people_idf1(track(run), labels) for run, labels in clips if labels.every_object)
+        with_people = [score for score in scores if score is not None]
+        return float(np.mean(with_people)) if with_people else None
 
 
 def _read(outcome: Outcome) -> list[Run]:
