@@ -1,5 +1,6 @@
 """A benchmark's worker process, and what passes to and from it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -57,7 +58,8 @@ class Worker:
     """Carries out any number of orders, one at a time."""
 
     def __init__(self, *, peers: bool = False) -> None:
-        environment = dict(os.environ)
+        # PYTHONSAFEPATH keeps scripts in the user's working folder from being imported as libraries.
+        environment = {**os.environ, "PYTHONSAFEPATH": "1"}
         if peers:
             folders = filter(None, [str(peers_folder()), os.environ.get("PYTHONPATH")])
             environment["PYTHONPATH"] = os.pathsep.join(folders)
@@ -74,8 +76,10 @@ class Worker:
 
     def ask(self, order: Order) -> Receipt:
         assert self._process.stdin and self._process.stdout
+        # Pydantic's own JSON refuses a file's name that is not UTF-8.
+        text = json.dumps(order.model_dump(), default=os.fspath)
         with suppress(BrokenPipeError):  # It has died, and its log says why.
-            self._process.stdin.write(order.model_dump_json().encode() + b"\n")
+            self._process.stdin.write(text.encode() + b"\n")
         if line := self._process.stdout.readline():
             return Receipt.model_validate_json(line)
         self._process.wait()  # Its output closes before its last words are logged.

@@ -3,6 +3,7 @@
 Some rows are timed whole, so whatever they do not use is imported late.
 """
 
+import json
 import os
 import resource
 import sys
@@ -177,7 +178,7 @@ def serve() -> None:
     receipts = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # So that what libraries print is no receipt.
     for line in sys.stdin.buffer:
-        receipt = carry_out(Order.model_validate_json(line))
+        receipt = carry_out(Order.model_validate(json.loads(line)))
         receipt.megabytes = _peak_megabytes()
         print(receipt.model_dump_json(), file=receipts, flush=True)
 
