@@ -58,12 +58,13 @@ repeat(1000, async () => {
 });
 
 const adding = find("#add");
-find("#open-add").onclick = () => adding.showModal();
-find("#cancel-add").onclick = () => adding.close();
-adding.onclose = () => {
-  adding.querySelector("form").reset();
+find("#open-add").onclick = () => {
+  // Not on closing, as a refusal may come after that.
   adding.querySelector(".error").textContent = "";
+  adding.showModal();
 };
+find("#cancel-add").onclick = () => adding.close();
+adding.onclose = () => adding.querySelector("form").reset();
 adding.onsubmit = (event) => {
   event.preventDefault();
   const body = JSON.stringify(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value)));

@@ -10,7 +10,7 @@ const whole = (value, scale) => (value === null ? "–" : Math.round(value * sca
 
 export class Tile {
   #inSight = false;
-  #frame = null;
+  #shown = {};
   #places = "";
   #watcher = new IntersectionObserver((entries) => (this.#inSight = entries.at(-1).isIntersecting));
 
@@ -71,15 +71,17 @@ export class Tile {
   async #preview() {
     if (!this.#inSight || !this.hasResults) return;
     const pixels = this.part(".picture").clientWidth * devicePixelRatio;
-    const query = new URLSearchParams({ width: Math.min(1920, Math.ceil(pixels / WIDTH_STEP) * WIDTH_STEP) });
-    if (this.#frame !== null) query.set("unless_frame", this.#frame);
+    const width = Math.min(1920, Math.ceil(pixels / WIDTH_STEP) * WIDTH_STEP);
+    const query = new URLSearchParams({ width });
+    // A camera that has stopped gives no new frame, so a tile that grows asks for the last one again.
+    if (width <= this.#shown.width) query.set("unless_frame", this.#shown.frame);
     const response = await call(`api/results/${this.path}?${query}`);
     if (response.status === 204) return;
     const result = await response.json();
     const image = this.part("img");
     image.src = result.picture;
     await image.decode();
-    this.#frame = result.frame;
+    this.#shown = { frame: result.frame, width };
     this.part(".picture").style.setProperty("--aspect", result.size[0] / result.size[1]);
     this.part(".boxes").replaceChildren(...result.detections.map((found) => box(found, result.size)));
   }
