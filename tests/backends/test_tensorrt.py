@@ -1,5 +1,6 @@
 """The real backend, pycuda and cuda-bindings, on a simulated driver and simulated engines."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import keyhop
 from footage import encode, pan, run_keyhop
 from gpu_tools import ROOT
 from keyhop.backends import open_backend
-from keyhop.backends.tensorrt.machine import this_machine
+from keyhop.backends.tensorrt.machine import Machine, this_machine
 from keyhop.backends.tensorrt.store import (
     FIRST_PLUGINS,
     Label,
@@ -63,6 +64,15 @@ def test_a_batch_past_the_profile_is_named(bundle):
         open_backend(bundle, "tensorrt").run(
             "detector", image=np.zeros((4, *bundle.sizes[0][::-1], 3), np.uint8)
         )
+
+
+def test_the_command_that_builds_missing_engines_can_be_pasted(small_bundle, tmp_path):
+    moved = Bundle(tmp_path / "Jo's bundle", small_bundle.manifest)
+    machine = Machine(gpu="Orin", tensorrt="10.3.0", plugins="", processor="aarch64")
+    with pytest.raises(keyhop.KeyhopError) as refusal:
+        find_engines(moved, machine, "fp16")
+    command = shlex.split(str(refusal.value).partition("Run: ")[2])
+    assert command == ["keyhop", "build", str(moved.folder), "--precision", "fp16"]
 
 
 def spoil_the_warp(model):

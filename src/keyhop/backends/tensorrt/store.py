@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import zipfile
 from collections.abc import Mapping
 from itertools import product
@@ -63,7 +64,8 @@ def find_engines(bundle: Bundle, machine: Machine, precision: Precision | None) 
     for label in (Label.of(bundle, *each) for each in product(choices, machines)):
         if label.path_in(bundle).exists():
             return label
-    build = f"Run: keyhop build {bundle.folder}" + (f" --precision {precision}" if precision else "")
+    options = ["--precision", precision] if precision else []
+    build = f"Run: {shlex.join(['keyhop', 'build', str(bundle.folder), *options])}"
     if not (others := archives(bundle)):
         raise KeyhopError(f"The bundle has no TensorRT engines. {build}")
     found = [_read(path, [])[0] for path in others]
