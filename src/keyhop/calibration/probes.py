@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 from keyhop.backends import Backend, DeviceTensor
+from keyhop.backends.wrapper import BackendWrapper
 from keyhop.bundle import Bundle
 from keyhop.calibration.changes import drift
 from keyhop.options import Mode
@@ -38,16 +39,14 @@ class Take:
         return [answer.objects for answer in (*answers, *stream.finish())]
 
 
-class _Tap:
+class _Tap(BackendWrapper):
     """A backend that notes which graphs run. Given a `recording`, it runs no image that is in it."""
 
     def __init__(self, backend: Backend, recording: Recording | None = None) -> None:
-        self._backend = backend
+        super().__init__(backend)
         self._recording = recording
         self._images = 0
         self.graphs: set[str] = set()
-        self.device, self.upload, self.fetch = backend.device, backend.upload, backend.fetch
-        self.wait, self.most_batch = backend.wait, backend.most_batch
 
     def run(self, graph: str, **inputs: np.ndarray | DeviceTensor) -> dict[str, DeviceTensor]:
         self.graphs.add(graph)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from keyhop.backends.shared import DEFAULT_BATCH
+from keyhop.backends.shared import DEFAULT_BATCH, DEFAULT_DEADLINE
 from keyhop.bundle import Bundle
 from keyhop.classes import class_ids
 from keyhop.daemon.config_values import (
@@ -147,7 +147,7 @@ class ModelConfig(Section, frozen=True):
     backend: BackendName = "auto"
     precision: Precision | None = None
     batch: int = Field(default=DEFAULT_BATCH, ge=1, le=MOST_BATCH)
-    deadline: float = Field(default=0.45, ge=0.02, le=30)
+    deadline: float = Field(default=DEFAULT_DEADLINE, ge=0.02, le=30)
 
     @field_validator("name")
     @classmethod

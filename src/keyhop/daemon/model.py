@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any
 
 from keyhop.backends import Backend
-from keyhop.backends.shared import HeavyQueue
+from keyhop.backends.shared import HeavyQueue, batch_seconds_within
 from keyhop.daemon.config import CameraConfig, ModelConfig
 from keyhop.daemon.live import Access, Live, live_stream
 from keyhop.daemon.status import Status
@@ -27,12 +27,11 @@ class Model:
         self.deadline = config.deadline
         self.turns = Turns()
         self._backend = _Watched(pipeline.backend)
-        # A job may find a batch running, and then has its own to wait for.
         self.queue = HeavyQueue(
             self._backend,
             self.bundle.manifest.heavy_graphs,
             batch=config.batch,
-            batch_seconds=config.deadline / 2,
+            batch_seconds=batch_seconds_within(config.deadline),
         )
 
     @classmethod
