@@ -51,7 +51,7 @@ def _supervise(service: Service, server: threading.Thread, watch: "_FileWatch", 
     def start() -> None:
         service.start(model := Model.load(service.config.model))
         log.info("Ready, with %d cameras on %s", len(service.cameras), model.device)
-        _notify("READY=1")
+        _notify("READY=1", wait=True)
 
     def reload() -> None:
         with suppress(KeyhopError):  # It has been logged, and health reports it.
@@ -99,10 +99,9 @@ class _FileWatch:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _notify(message: str) -> None:
-    """systemd's sd_notify protocol."""
+def _notify(message: str, *, wait: bool = False) -> None:
+    """systemd's sd_notify protocol. Without `wait`, a message that finds its queue full is dropped."""
+    flags = 0 if wait else socket.MSG_DONTWAIT
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
-            channel.sendto(
-                message.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address[0] == "@")
-            )
+            channel.sendto(message.encode(), flags, address.replace("@", "\0", address[0] == "@"))
