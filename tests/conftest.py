@@ -7,7 +7,8 @@ import joblib
 import numpy as np
 import pytest
 from filelock import FileLock
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import keyhop
 from footage import reencode, run_keyhop
@@ -24,8 +25,18 @@ os.environ["KEYHOP_NO_BF16"] = "1"  # Many tests compare the default with FP32, 
 # Kept between runs, because exporting takes minutes.
 os.environ["KEYHOP_CACHE"] = str(ROOT / "build" / "test-cache")
 
-settings.register_profile("keyhop", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "keyhop",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("keyhop")
+# Hypothesis also draws constants from the modules loaded so far, so its examples would depend on which
+# tests a worker had run before. No setting turns that off.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Of the files that need a bundle, these start first, so that no worker is left alone with one at the end.
 SLOW = (

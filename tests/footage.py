@@ -13,6 +13,25 @@ from keyhop.video.reader import VideoReader
 
 CAMERA = {"bf": "0", "refs": "1", "crf": "18"}
 KEYHOP = [sys.executable, "-m", "keyhop"]
+SIGNALS_ITSELF = """
+import os, sys
+from keyhop.archive import jobs
+from keyhop.cli import main
+from keyhop.outputs.json_lines import JsonLines
+
+number, frame, *arguments = sys.argv[1:]
+write_results, write, stops = jobs.write_results, JsonLines.write, []
+jobs.write_results = lambda *given: stops.append(given[2]) or write_results(*given)
+
+def write_and_signal(self, result):
+    write(self, result)
+    if result.frame == int(frame):
+        os.kill(os.getpid(), int(number))
+        stops[-1].wait(120)
+
+JsonLines.write = write_and_signal
+sys.exit(main(arguments))
+"""
 
 
 def texture(width, height, seed=0):
@@ -64,6 +83,12 @@ def reencode(source, path, indices, **settings):
 
 def run_keyhop(*arguments, **settings):
     return subprocess.run([*KEYHOP, *map(str, arguments)], capture_output=True, text=True, **settings)
+
+
+def run_interrupted(number, frame, *arguments):
+    """The signal comes just after that frame's JSON line. One from outside might come after the last."""
+    command = [sys.executable, "-c", SIGNALS_ITSELF, *map(str, [int(number), frame, *arguments])]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def records(path):

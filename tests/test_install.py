@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
+from daemon_rig import until
 from daemon_rig.daemon import Daemon
 from footage import read_frames, records
 from gpu_tools import ROOT, built
@@ -222,5 +223,5 @@ def test_a_bundle_runs_on_python_3_10_with_what_resolves_there(wheel, bundle, tm
     cameras = {"gate": {"url": str(jetson.home / "clip.mp4"), "loop": True}}
     with Daemon(jetson.home, bundle, cameras, command=command, environment={"PYTHONPATH": ""}) as daemon:
         daemon.wait_for_results("gate")
+        until(lambda: daemon.events("gate", "appeared"))
         assert daemon.terminate()[0] == 0
-    assert daemon.events("gate", "appeared")

@@ -20,9 +20,11 @@ Node.start_api_server = lambda *_, **__: None
 
 NODE = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "include_log_monitor": False}
 QUICK_TO_NOTICE = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+# Or Ray would kill its workers when other tests have filled the machine's memory.
+SETTINGS = QUICK_TO_NOTICE | {"memory_monitor_refresh_ms": 0}
 cluster = Cluster(enable_token_auth=True)
 try:
-    cluster.add_node(**NODE, include_dashboard=False, no_monitor=True, _system_config=QUICK_TO_NOTICE)
+    cluster.add_node(**NODE, include_dashboard=False, no_monitor=True, _system_config=SETTINGS)
     second = cluster.add_node(**NODE)
     print(cluster.address, flush=True)
     for _ in sys.stdin:

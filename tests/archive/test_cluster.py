@@ -1,17 +1,39 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
-from footage import KEYHOP
+from daemon_rig import PATIENCE, until
 from keyhop.archive.cluster import seats_of
+
+# The first worker to reach frame 50 names itself, and waits there to be killed.
+HOLDS_A_WORKER = """
+import os, sys, time
+from keyhop.archive import cluster
+from keyhop.cli import main
+
+class Held(cluster.Worker):
+    def load(self, *given):
+        from keyhop.outputs.json_lines import JsonLines
+        write = JsonLines.write
+
+        def write_and_wait(sink, result):
+            write(sink, result)
+            if result.frame == 50 and not os.path.lexists("held"):
+                os.symlink(str(os.getpid()), "held")
+                time.sleep(600)
+
+        JsonLines.write = write_and_wait
+        return super().load(*given)
+
+cluster.Worker = Held
+sys.exit(main())
+"""
 
 
 @pytest.fixture
@@ -28,36 +50,35 @@ def cluster(tmp_path):
             yield process, process.stdout.readline().strip(), environment
 
 
-def writer_of(process, name):
-    """The cluster's process that has the file open."""
-    for child in psutil.Process(process.pid).children(recursive=True):
-        with suppress(psutil.Error):
-            if child.name().startswith("ray::") and any(
-                each.path.endswith(name) for each in child.open_files()
-            ):
-                return child
-    return None
-
-
 def test_a_cluster_that_loses_a_worker_and_a_node_gives_a_local_run_s_results(
     film, detect, small_bundle, cluster
 ):
     process, address, environment = cluster
     assert address.startswith("127.0.0.1:")
     for seed in range(6):
-        film(f"in/{seed // 2}/{'ab'[seed % 2]}.mp4", seed, frames=10 if seed else 250)
+        film(f"in/{seed // 2}/{'ab'[seed % 2]}.mp4", seed, frames=10 if seed else 150)
     Path("in/2/bad.mp4").write_text("not a video")
     options = ["in", "--format", "jsonl,csv", "--batch", "2"]
     model = ["--bundle", small_bundle.folder, "--backend", "cpu", "--min-score", "0"]
-    command = [*KEYHOP, "detect", *options, *model, "-o", "there", "--ray", address]
+    command = [
+        sys.executable,
+        "-c",
+        HOLDS_A_WORKER,
+        "detect",
+        *options,
+        *model,
+        "-o",
+        "there",
+        "--ray",
+        address,
+    ]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as running:
         try:
-            while running.poll() is None and not (worker := writer_of(process, "a-0.jsonl.partial")):
-                time.sleep(0.05)
+            until(lambda: running.poll() is not None or Path("held").is_symlink(), 3 * PATIENCE)
             assert running.poll() is None, running.stderr.read()
-            worker.kill()
+            os.kill(int(Path("held").readlink().name), signal.SIGKILL)
             print(file=process.stdin, flush=True)
-            said = running.communicate(timeout=180)[1]
+            said = running.communicate(timeout=3 * PATIENCE)[1]
         finally:
             running.kill()
     assert running.returncode == 1 and "Traceback" not in said, said

@@ -3,7 +3,6 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keyhop
-from footage import KEYHOP, read_frames, records
+from daemon_rig import until
+from footage import KEYHOP, read_frames, records, run_interrupted
 from keyhop.archive.jobs import Job
 from keyhop.archive.local import LocalRunner
 from keyhop.archive.names import choose_names
@@ -37,7 +37,8 @@ def test_inputs_share_batches_and_get_the_results_that_they_get_alone(film, smal
     run = pipeline.backend.run
 
     def slowly(graph, **inputs):
-        time.sleep(0.03 * (graph == "detector"))  # As a real detector does, so that the others queue up.
+        if graph == "detector" and not runner.queue.runs:
+            until(lambda: len(runner.queue._jobs) == 2)  # As behind a real detector, the others queue up.
         return run(graph, **inputs)
 
     pipeline.backend.run = slowly
@@ -147,21 +148,16 @@ def test_every_format_and_the_annotated_videos_can_lie_among_the_inputs(film, de
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_partial_result_never_gets_a_whole_one_s_name(film, detect, small_bundle, number):
-    film("a.mp4", frames=2), film("b.mp4", frames=80)
+    film("a.mp4", frames=2), film("b.mp4", frames=12)
     options = ["a.mp4", "b.mp4", "-o", "out", "--batch", "1", "--mode", "frame"]
     model = ["--bundle", small_bundle.folder, "--backend", "cpu", "--min-score", "0"]
     draft = Path("out/b.jsonl.partial")
-    with subprocess.Popen(
-        [*KEYHOP, "detect", *options, *model], stderr=subprocess.PIPE, text=True
-    ) as running:
-        while running.poll() is None and not draft.exists():
-            time.sleep(0.002)
-        running.send_signal(number)
-        assert "Traceback" not in running.communicate()[1]
-    assert running.returncode == (130 if number == signal.SIGINT else -number)
-    assert sorted(listing()) == ["a.jsonl", draft.name] and len(records(draft)) < 80
+    finished = run_interrupted(number, 4, "detect", *options, *model)
+    assert "Traceback" not in finished.stderr
+    assert finished.returncode == (130 if number == signal.SIGINT else -number)
+    assert sorted(listing()) == ["a.jsonl", draft.name] and len(records(draft)) == 5
     assert "1 done, 1 skipped" in detect(*options)
-    assert sorted(listing()) == ["a.jsonl", "b.jsonl"] and len(records(Path("out/b.jsonl"))) == 80
+    assert sorted(listing()) == ["a.jsonl", "b.jsonl"] and len(records(Path("out/b.jsonl"))) == 12
 
 
 def test_two_commands_can_fill_one_folder_at_once(film, small_bundle):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from daemon_rig import free_port
+from daemon_rig.daemon import PATIENT_MODEL
 from footage import read_frames
 from keyhop.boxes import iou
 from keyhop.evaluation.scoring import score
@@ -14,6 +16,23 @@ from toy_detectors import adapted, found_by
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 MATERIALS = runpy.run_path(str(BENCHMARKS / "materials.py"))
 CLIP = (360, 100, 3)
+# The clip lasts under two seconds, so at the usual deadline one stall would shed every frame of it.
+WITH_A_PATIENT_DAEMON = """
+import json, sys
+sys.path.insert(0, {folder!r})
+import features
+
+def configure(folder, materials, usual=features._configure_daemon):
+    usual(folder, materials)
+    config = json.loads((folder / "keyhop.yaml").read_text())
+    config["model"] |= {model}
+    config["http"]["port"] = {port}
+    (folder / "keyhop.yaml").write_text(json.dumps(config))
+    return {port}
+
+features._configure_daemon = configure
+features.main()
+"""
 
 
 def test_the_toy_finds_each_of_a_hundred_objects(tmp_path):
@@ -41,6 +60,7 @@ def test_it_measures_the_cases_that_match(small_bundle, tmp_path):
         tmp_path,
         "--json",
     ]
-    api, daemon = json.loads(subprocess.check_output([sys.executable, BENCHMARKS / "features.py", *options]))
+    script = WITH_A_PATIENT_DAEMON.format(folder=str(BENCHMARKS), model=PATIENT_MODEL, port=free_port())
+    api, daemon = json.loads(subprocess.check_output([sys.executable, "-c", script, *options]))
     assert (api["feature"], api["height"]) == ("python: fast", 360) and daemon["answered"] > 0
     assert min(each[figure] for each in (api, daemon) for figure in ("wall", "cpu", "peak")) > 0

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 import traceback
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 
 import keyhop
-from footage import KEYHOP, encode, pan, read_frames, records, run_keyhop
+from footage import KEYHOP, encode, pan, read_frames, records, run_interrupted, run_keyhop
 from keyhop.boxes import iou
 from keyhop.cli import main
 from stand_ins import toy_bundle
@@ -164,14 +163,9 @@ def test_a_model_that_cannot_be_downloaded_gets_one_line(street, tmp_path, monke
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_leaves_whole_lines_and_a_playable_video(small, bikes, tmp_path, number):
     results, video = tmp_path / "out.jsonl", tmp_path / "out.mp4"
-    command = [*KEYHOP, "detect", bikes, *small, "-o", results, "--annotate", video]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
-        while running.poll() is None and not (results.exists() and results.stat().st_size > 2000):
-            time.sleep(0.02)
-        running.send_signal(number)
-        assert "Traceback" not in running.communicate()[1]
-    assert running.returncode == 130
-    assert 0 < len(records(results)) == len(read_frames(video)) < 250
+    finished = run_interrupted(number, 4, "detect", bikes, *small, "-o", results, "--annotate", video)
+    assert finished.returncode == 130 and "Traceback" not in finished.stderr
+    assert len(records(results)) == len(read_frames(video)) == 5
 
 
 def test_a_reader_that_leaves_causes_no_traceback(small, bikes):

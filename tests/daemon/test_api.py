@@ -3,11 +3,10 @@ import os
 import socket
 
 import cv2
-import httpx
 import numpy as np
 import pytest
 
-from daemon_rig import free_port, until
+from daemon_rig import PATIENCE, free_port, until
 from daemon_rig.daemon import Daemon
 from daemon_rig.servers import WebServer
 from keyhop.video.reader import VideoReader
@@ -27,7 +26,7 @@ def daemon(tmp_path_factory, small_bundle, clip):
 
 def test_a_name_is_only_text_in_paths_metrics_and_files(daemon):
     assert daemon.http.get(f"/api/cameras/{PATH}").json()["name"] == NAME
-    assert daemon.metric("keyhop_camera_latency_seconds_count", camera=NAME) >= 3
+    until(lambda: daemon.metric("keyhop_camera_latency_seconds_count", camera=NAME) >= 3)
     assert until(lambda: daemon.results(NAME))[0]["camera"] == NAME
     assert {path.parent for path in daemon.folder.rglob("*.jsonl")} == {daemon.folder / "out"}
 
@@ -54,6 +53,7 @@ def test_the_event_stream_is_live_and_resumes(daemon):
         camera = {"name": "absent", "url": f"rtsp://127.0.0.1:{free_port()}/a", "max_gap": 0.1}
         assert daemon.http.post("/api/cameras", json=camera).status_code == 201
         assert next(line for line in stream.iter_lines() if '"absent"' in line).startswith("data: ")
+    until(lambda: len(daemon.events()) >= 2)
     with daemon.http.stream("GET", "/api/events/stream", headers={"Last-Event-ID": "1"}) as stream:
         lines = stream.iter_lines()
         assert next(lines) == "id: 2" and json.loads(next(lines)[5:]) == daemon.events()[1]
@@ -85,7 +85,7 @@ def test_an_added_camera_reads_neither_files_nor_the_environment(daemon, clip):
     playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\nfile://{clip}\n#EXT-X-ENDLIST\n"
     with WebServer({"/a.m3u8": ("application/x-mpegURL", lambda: [playlist.encode()])}) as web:
         daemon.http.post("/api/cameras", json={"name": "list", "url": web.url + "/a.m3u8?${HOME}"})
-        until(lambda: daemon.camera("list")["state"] == "offline")
+        until(lambda: "no video" in (daemon.camera("list")["fault"] or ""))
         assert daemon.camera("list")["counts"]["frames"] == 0
         daemon.http.delete("/api/cameras/list")
     assert "HOME" in web.gets[0] and os.environ["HOME"] not in web.gets[0]
@@ -106,7 +106,7 @@ def test_another_site_is_refused(daemon, headers):
 
 
 def test_a_silent_connection_is_closed(daemon):
-    with socket.create_connection(("127.0.0.1", daemon.config["http"]["port"]), timeout=60) as silent:
+    with socket.create_connection(("127.0.0.1", daemon.config["http"]["port"]), timeout=PATIENCE) as silent:
         assert silent.recv(1) == b""
 
 
@@ -122,9 +122,7 @@ def test_a_token_guards_all_but_the_probes_and_added_cameras_outlive_a_restart(t
     with WebServer({"/a.mp4": ("video/mp4", lambda: [clip.read_bytes()])}) as web:
         with Daemon(tmp_path, small_bundle.folder, {}, http={"token": TOKEN}) as daemon:
             daemon.http.post("/api/cameras", json={"name": "added", "url": web.url + "/a.mp4"})
-            with httpx.Client(
-                base_url=daemon.url, headers={"Authorization": "Bearer x"}, trust_env=False
-            ) as stranger:
+            with daemon.client({"Authorization": "Bearer x"}) as stranger:
                 for path in ("/metrics", "/api/cameras", "/api/events/stream", "/api/snapshots/added"):
                     assert stranger.get(path).status_code == 401
                 assert stranger.delete("/api/cameras/added").status_code == 401

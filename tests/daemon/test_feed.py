@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from daemon_rig import until
+from daemon_rig import PATIENCE, until
 from daemon_rig.servers import WebServer
 from footage import encode, pan
 from keyhop.daemon.backlog import Backlog
@@ -23,10 +23,11 @@ def segment(tmp_path):
 
 
 @contextmanager
-def feeding(pages, path):
+def feeding(pages, path, read_timeout=PATIENCE):
     status, backlog = Status(max_gap=10), Backlog(longest_wait=100)
     with WebServer(pages) as web:
-        feed = Feed("a", CameraConfig(url=web.url + path, read_timeout=0.5), status, backlog, vectors=False)
+        config = CameraConfig(url=web.url + path, open_timeout=PATIENCE, read_timeout=read_timeout)
+        feed = Feed("a", config, status, backlog, vectors=False)
         thread = threading.Thread(target=feed.run, daemon=True)
         thread.start()
         try:
@@ -37,7 +38,7 @@ def feeding(pages, path):
 
 def test_a_recording_is_played_once_in_real_time(segment):
     with feeding({"/a.ts": ("video/mp2t", segment.read_bytes())}, "/a.ts") as (status, backlog, thread):
-        thread.join(60)
+        thread.join(PATIENCE)
         times = [arrival.at for arrival in backlog if arrival.packet]
     assert (len(times), status.failures) == (FRAMES, 0) and times[-1] - times[0] > 0.2
 
@@ -52,7 +53,7 @@ def test_a_live_fragmented_mp4_that_ends_is_reconnected(segment, program):
 def test_a_dead_playlist_is_not_played_again(segment):
     playlist = b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:0.4,\na.ts\n"
     pages = {"/a.m3u8": ("application/x-mpegURL", playlist), "/a.ts": ("video/mp2t", segment.read_bytes())}
-    with feeding(pages, "/a.m3u8") as (status, backlog, _):
-        until(lambda: status.failures >= 2)
+    with feeding(pages, "/a.m3u8", read_timeout=0.5) as (status, backlog, _):
+        until(lambda: status.failures >= 2 and len(backlog) and status.state == "offline")
     stamps = [arrival.packet.pts for arrival in backlog if arrival.packet]
-    assert stamps and len(stamps) == len(set(stamps)) and status.state == "offline"
+    assert stamps and len(stamps) == len(set(stamps))

@@ -3,13 +3,20 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from daemon_rig import free_port
+from daemon_rig import PATIENCE, free_port, until
 from daemon_rig.daemon import Daemon
 from daemon_rig.servers import WebServer
 
 NAME = "<img src=x onerror=alert(1)>"
 TOKEN = "a token with ü in it"
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=1000 * PATIENCE)
+# In one step and inside the page, so that no request from before is reported late and counted.
+HIDE_AND_COUNT = """() => {
+    Object.defineProperty(document, "hidden", {value: true, configurable: true});
+    const fetch = window.fetch;
+    window.fetches = 0;
+    window.fetch = (...given) => (window.fetches++, fetch(...given));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +28,7 @@ def browser(program):
 @pytest.fixture
 def page(browser):
     page = browser.new_page(viewport={"width": 1200, "height": 700})
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(1000 * PATIENCE)
     yield page
     page.close()
 
@@ -44,7 +51,7 @@ def test_an_operator_signs_in_watches_and_manages_cameras(page, tmp_path, small_
         expect(tile.locator("polygon, polyline")).to_have_count(2)
         expect(tile.locator(".keys")).to_contain_text("%")
         expect(page.locator("#events")).to_contain_text("camera online")
-        assert tile.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 320
+        expect(tile.locator("img")).to_have_js_property("naturalWidth", 320)
 
         page.get_by_role("button", name="Add camera").click()
         page.get_by_label("Name", exact=True).fill("porch")
@@ -53,17 +60,18 @@ def test_an_operator_signs_in_watches_and_manages_cameras(page, tmp_path, small_
         expect(page.locator("#add .error")).to_contain_text("rtsp://")
         page.get_by_label("URL").fill(f"rtsp://me:s3cr3t@127.0.0.1:{free_port()}/a")
         page.get_by_role("button", name="Add", exact=True).click()
-        expect(page.locator(".tile.stale .notice")).to_contain_text("Offline: Connection refused")
+        expect(page.locator(".tile.stale", has_text="porch").locator(".notice")).to_contain_text(
+            "Offline: Connection refused"
+        )
         assert "s3cr3t" not in page.content()
         page.get_by_role("button", name="Remove").click()
         expect(page.locator(".tile")).to_have_count(1)
 
-        page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
-        page.wait_for_timeout(500)
-        count = len(requests)
+        page.evaluate(HIDE_AND_COUNT)
         page.wait_for_timeout(1200)
-        assert len(requests) == count, "a hidden tab asks for nothing"
+        assert page.evaluate("fetches") == 0, "a hidden tab asks for nothing"
         page.evaluate("delete document.hidden")
+        until(lambda: page.evaluate("fetches"))
     expect(page.locator("#status")).to_have_text("unreachable")
     assert (errors, dialogs) == ([], ["Remove porch?"])
     assert all(url.startswith((daemon.url, "data:")) for url in requests)

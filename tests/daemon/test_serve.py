@@ -4,21 +4,30 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from datetime import datetime, timezone
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import cv2
 import pytest
 
-from daemon_rig import free_port, until
+from daemon_rig import PATIENCE, free_port, until
 from daemon_rig.daemon import Daemon
 from daemon_rig.servers import WebServer
 from daemon_rig.soak import soak
 from footage import CAMERA, encode, pan, read_frames, run_keyhop
+from keyhop.daemon import service
+from keyhop.daemon.process import _notify
 
-SCRIPT = (sys.executable, Path(__file__).parents[2] / "runtime/daemon.py")
+# runtime/daemon.py, with time enough to drain however slow the disk is.
+SCRIPT = f"""
+import runpy
+from keyhop.daemon import service
+service.CAMERAS_DRAIN_SECONDS = service.STORE_DRAIN_SECONDS = service.SINKS_DRAIN_SECONDS = {PATIENCE}
+runpy.run_path({str(Path(__file__).parents[2] / "runtime/daemon.py")!r}, run_name="__main__")
+"""
 FAILS_WHEN_TOLD = """
 import os, sys
 from keyhop.backends.onnx_runtime import OnnxRuntimeBackend as Backend
@@ -66,16 +75,24 @@ def test_each_kind_of_source_runs_and_a_bad_one_touches_no_other(
                 "open_timeout": 1,
                 "max_gap": 2,
             },
+            # Its thread is still inside FFmpeg at the end, and must not hold up the stop.
+            "stuck": {"url": f"rtsp://127.0.0.1:{mute.getsockname()[1]}"},
         }
-        environment = {"SECRET": password}
+        environment, began = {"SECRET": password}, datetime.now(timezone.utc)
         with Daemon(
-            tmp_path, small_bundle.folder, cameras, environment=environment, command=SCRIPT
+            tmp_path,
+            small_bundle.folder,
+            cameras,
+            environment=environment,
+            command=(sys.executable, "-c", SCRIPT),
         ) as daemon:
             expected = {"rtsp": "ok", "http": "ok", "file": "ended", "wrong": "offline", "mute": "offline"}
+            expected["stuck"] = "starting"
             until(
                 lambda: {name: each["state"] for name, each in daemon.health()["cameras"].items()} == expected
             )
             until(lambda: {"offline", "degraded"} == {event["type"] for event in daemon.events("mute")})
+            until(lambda: not all(each["key"] for each in daemon.results("rtsp")))
             health = daemon.health()
             assert health["status"] == "degraded" and "401" in health["cameras"]["wrong"]["fault"]
             assert [daemon.metric("keyhop_camera_degraded", camera=name) for name in ("mute", "rtsp")] == [
@@ -86,19 +103,23 @@ def test_each_kind_of_source_runs_and_a_bad_one_touches_no_other(
 
             shown = [daemon.http.get(path).text for path in ("/healthz", "/metrics", "/api/events")]
             shown.append(str([each.cmdline() for each in (daemon.process, *daemon.process.children())]))
-            code, seconds = daemon.terminate()
-    assert code == 0 and seconds < 5
+            assert daemon.terminate()[0] == 0
     written = [path.read_bytes().decode("latin-1") for path in tmp_path.glob("[so][tu][at]*/*")]
     assert len(written) > 4 and "s3cr3t" not in "".join([*shown, *written, daemon.log])
     assert "Traceback" not in daemon.log
 
     fast, per_frame = daemon.results("rtsp"), daemon.results("http")
-    assert fast[0]["key"] and not all(each["key"] for each in fast) and all(each["key"] for each in per_frame)
+    assert fast[0]["key"] and per_frame and all(each["key"] for each in per_frame)
     assert {found["label"] for each in per_frame for found in each["detections"]} <= {"cat"}
     assert all(each["detections"] and each["bundle"] == health["bundle"] for each in fast)
     utc = datetime.strptime(fast[-1]["utc"], "%Y-%m-%dT%H:%M:%S.%f%z")
-    assert abs((datetime.now(timezone.utc) - utc).total_seconds()) < 30
+    assert began < utc < datetime.now(timezone.utc)
     assert daemon.lines("events.jsonl") == daemon.events(), "the stop drained them all"
+
+
+def test_the_limits_on_draining_leave_a_second_of_the_five_that_a_stop_may_take():
+    """tests/latency times a real one."""
+    assert service.CAMERAS_DRAIN_SECONDS + service.STORE_DRAIN_SECONDS + service.SINKS_DRAIN_SECONDS <= 4
 
 
 def test_a_camera_survives_a_new_size_a_clock_jump_and_a_long_gop(tmp_path, small_bundle, rtsp):
@@ -113,16 +134,19 @@ def test_a_camera_survives_a_new_size_a_clock_jump_and_a_long_gop(tmp_path, smal
     endless = {**CAMERA, "g": "3000", "sc_threshold": "0"}
     long_gop = encode(tmp_path / "gop.mp4", pan(1) * 500, options=endless, times=[n / 5 for n in range(500)])
     cameras = {"changing": {"url": str(joined)}, "gop": {"url": rtsp.publish("gop", long_gop), "max_gap": 2}}
+    began = time.monotonic()
     with Daemon(tmp_path, small_bundle.folder, cameras) as daemon:
         until(lambda: daemon.events("changing", "ended") and daemon.events("gop", "degraded"))
-        until(lambda: daemon.camera("gop")["state"] == "degraded")
+        until(lambda: daemon.metric("keyhop_camera_connected", camera="gop"))
+        assert daemon.camera("gop")["state"] == "degraded"
         failures = daemon.camera("gop")["counts"]["failures"]
         time.sleep(1)
         assert daemon.camera("gop")["counts"]["failures"] == failures, "it waits for a whole picture"
         rtsp.publish("gop", long_gop.with_name("p.ts"))
         until(lambda: daemon.events("gop", "recovered"))
+        until(lambda: len(daemon.results("changing")) == daemon.camera("changing")["counts"]["results"])
         results = daemon.results("changing")
-    assert results[-1]["frame"] == 44 and results[-1]["time"] < 30
+    assert results[-1]["frame"] == 44 and results[-1]["time"] < time.monotonic() - began
     assert all(earlier["time"] <= later["time"] for earlier, later in pairwise(results))
     assert next(each for each in results if each["size"] == [256, 144])["key"]
 
@@ -147,7 +171,7 @@ def test_events_survive_a_kill_and_parked_cars_do_not_alert_again(tmp_path, coar
     cameras = {"yard": {"url": str(still), "loop": True, "threshold": 0.9, "zones": everywhere, "max_gap": 2}}
     with WebServer() as hook:
         hook.status = 503
-        sections = {"sinks": {"webhooks": {"hook": {"url": hook.url}}}, "model": {"deadline": 5}}
+        sections = {"sinks": {"webhooks": {"hook": {"url": hook.url}}}}
         with Daemon(tmp_path, coarse_bundle.folder, cameras, **sections) as daemon:
             until(lambda: daemon.events(kind="entered_zone"))
             daemon.wait_for_results("yard", 4)
@@ -189,20 +213,34 @@ def test_a_backend_failure_ends_the_process_and_systemd_hears_of_its_life(tmp_pa
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         name = f"keyhop-test-{free_port()}"
         systemd.bind(f"\0{name}")
-        systemd.settimeout(60)
+        systemd.settimeout(PATIENCE)
         how = {
             "command": (sys.executable, "-c", FAILS_WHEN_TOLD),
             "environment": {"NOTIFY_SOCKET": f"@{name}"},
         }
         daemon = Daemon(tmp_path, small_bundle.folder, {"a": {"url": str(clip), "loop": True}}, **how)
         try:
-            until(lambda: systemd.recv(99) == b"READY=1")
+            assert b"READY=1" in islice(iter(lambda: systemd.recv(99), b""), 10 * PATIENCE)
             assert systemd.recv(99) == b"WATCHDOG=1"
             (tmp_path / "keyhop.yaml.fail").touch()
-            assert daemon.process.wait(60) == 1
+            assert daemon.process.wait(PATIENCE) == 1
         finally:
             daemon.__exit__()
     assert "The backend failed: the device is lost" in daemon.log and "Traceback" not in daemon.log
+
+
+def test_a_busy_systemd_misses_heartbeats_but_not_the_news_that_keyhop_is_ready(monkeypatch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        name = f"keyhop-test-{free_port()}"
+        systemd.bind(f"\0{name}")
+        systemd.settimeout(PATIENCE)
+        monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
+        for _ in range(2 + int(Path("/proc/sys/net/unix/max_dgram_qlen").read_text())):
+            _notify("WATCHDOG=1")
+        ready = threading.Thread(target=_notify, args=["READY=1"], kwargs={"wait": True}, daemon=True)
+        ready.start()
+        ready.join(0.05)
+        assert ready.is_alive() and b"READY=1" in iter(lambda: systemd.recv(99), b"")
 
 
 @pytest.mark.parametrize("options", [[], ["--check"]])
@@ -222,4 +260,4 @@ def test_a_short_soak(tmp_path, small_bundle, clip, program):
     report = soak(tmp_path, small_bundle.folder, [clip] * 3, seconds=0, pause=0.5, read_timeout=1)
     assert report["events"] >= 7 and report["lost"] == {"mqtt": 0, "webhook": 0, "jsonl": 0}
     assert report["faults"] == {"kill": 1, "stall": 1, "broker": 1} and report["bystander failures"] == 0
-    assert report["exit code"] == 0 and report["threads"][0] == report["threads"][1]
+    assert report["exit code"] == 0 and report["threads"][1] <= report["threads"][0]

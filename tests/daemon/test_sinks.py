@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from daemon_rig import until
+from daemon_rig import PATIENCE, until
 from daemon_rig.servers import Broker, WebServer
 from keyhop import KeyhopError
 from keyhop.daemon.config import SinksConfig
@@ -33,7 +33,7 @@ def start(store):
 
 def put(store, numbers, camera="gate"):
     store.put(camera, [{"n": n} for n in numbers])
-    assert store.flush(30)
+    assert store.flush(PATIENCE)
 
 
 def numbers(events):
@@ -46,7 +46,7 @@ def test_mqtt_loses_nothing_to_a_restart_of_the_broker(store, start, tmp_path, p
         login = {"host": "127.0.0.1", "port": broker.port, "username": "keyhop"}
         wrong = start(mqtt=login | {"password": "wrong"}).deliveries["mqtt"]
         put(store, [0], "a/+#")
-        assert "refused" in until(lambda: wrong.fault)
+        until(lambda: "refused the connection" in (wrong.fault or ""))
         sinks = start(mqtt=login | {"password": PASSWORD, "results": True})
         until(broker.events)
         broker.stop()
@@ -54,10 +54,13 @@ def test_mqtt_loses_nothing_to_a_restart_of_the_broker(store, start, tmp_path, p
         until(lambda: sinks.deliveries["mqtt"].fault)
         broker.start()
         until(lambda: numbers(broker.events()) == list(range(30)))
-        sinks.offer("gate", lambda: "{}")
-        until(lambda: ("keyhop/gate/results", "{}") in broker.messages)
+        # A result is not sent again if the connection fails.
+        until(lambda: sinks.offer("gate", lambda: "{}") or ("keyhop/gate/results", "{}") in broker.messages)
         assert broker.messages[0] == ("keyhop/status", "online")
-        assert broker.messages[1][0] == "keyhop/a%2F%2B%23/events"
+        assert (
+            next(topic for topic, _ in broker.messages if topic != "keyhop/status")
+            == "keyhop/a%2F%2B%23/events"
+        )
         start()
         until(lambda: broker.messages[-1] == ("keyhop/status", "offline"))
 
@@ -67,11 +70,12 @@ def test_an_event_that_the_broker_forbids_is_not_delivered(store, start, tmp_pat
     with Broker(tmp_path, rules="topic readwrite keyhop/status\n") as broker:
         delivery = start(mqtt={"host": "127.0.0.1", "port": broker.port}).deliveries["mqtt"]
         put(store, [0])
-        assert "Not authorized" in until(lambda: delivery.fault) and delivery.waiting == 1
+        until(lambda: "Not authorized" in (delivery.fault or ""))
+        assert delivery.waiting == 1
 
 
 def test_a_change_that_fails_leaves_the_old_sinks_running(store, start):
-    with WebServer() as server, closing(sqlite3.connect(store.path)) as other:
+    with WebServer() as server, closing(sqlite3.connect(store.path, PATIENCE)) as other:
         start(webhooks={"a": {"url": server.url}})
         other.execute("CREATE TRIGGER full BEFORE INSERT ON notes BEGIN SELECT RAISE(FAIL, 'disk full'); END")
         with pytest.raises(KeyhopError, match="disk full"):
@@ -90,8 +94,9 @@ def test_a_failing_webhook_holds_up_no_other_and_then_gets_everything(store, sta
         }
         delivery = start(webhooks=hooks).deliveries["webhook failing"]
         put(store, range(5))
-        until(lambda: len(working.posts) == 5)
-        assert (until(lambda: delivery.fault), delivery.waiting) == ("the server answered 500", 5)
+        until(lambda: len(working.events()) == 5)
+        until(lambda: delivery.fault == "the server answered 500")
+        assert delivery.waiting == 5
         failing.status = 200
         until(lambda: failing.events() == working.events())
         headers, event = failing.posts[0]
@@ -126,14 +131,14 @@ def test_json_lines_rotate_and_mend_a_torn_line(store, start, tmp_path):
 
 
 def test_events_wait_out_a_disk_that_cannot_be_written(store):
-    with closing(sqlite3.connect(store.path)) as other:
+    with closing(sqlite3.connect(store.path, PATIENCE)) as other:
         other.execute(
             "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'disk full'); END"
         )
         store.put("gate", [{"n": 1}], scene="[1]")
         assert "disk full" in until(lambda: store.fault) and store.notes("scene") == {}
         other.execute("DROP TRIGGER full")
-    assert store.flush(30) and (len(store.latest(9)), store.notes("scene"), store.fault) == (
+    assert store.flush(PATIENCE) and (len(store.latest(9)), store.notes("scene"), store.fault) == (
         1,
         {"gate": "[1]"},
         None,

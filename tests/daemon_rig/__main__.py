@@ -25,7 +25,7 @@ with TemporaryDirectory() as scratch:
     bench = Bench(Path(scratch), parsed.bundle.absolute(), parsed.clip, *settings)
     if parsed.job == "soak":
         clips = [bench.footage(start) for start in bench.starts(parsed.fast or 4)]
-        print(soak(bench.folder, bench.bundle, clips, seconds=parsed.seconds, pause=20))
+        print(soak(bench.folder, bench.bundle, clips, seconds=parsed.seconds, pause=20, patient=False))
     else:
         per_frame = bench.most_held("frame", parsed.frame)[0] if parsed.frame else None
         fast, results = bench.most_held("fast", parsed.fast or max(1, 6 * (per_frame or 0)))

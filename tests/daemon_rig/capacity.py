@@ -61,7 +61,7 @@ class Bench:
         settings = {"mode": mode, "threshold": self.threshold, "max_gap": max(10, 45 / self.rate)}
         with RtspServer(folder) as rtsp:
             config = {name: {"url": rtsp.url(name)} | settings for name in clips}
-            with Daemon(folder, self.bundle, config) as daemon:
+            with Daemon(folder, self.bundle, config, patient=False) as daemon:
                 for name, clip in clips.items():
                     rtsp.publish(name, clip)
                     time.sleep(1 / self.rate / cameras)

@@ -12,18 +12,36 @@ import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from daemon_rig import free_port, until
+from daemon_rig import PATIENCE, free_port, until
 from footage import KEYHOP
 from keyhop.daemon.config_values import escaped_name
+from keyhop.files import replacing
+
+PATIENT_MODEL = {"deadline": 30}
+PATIENT_CAMERA = dict.fromkeys(["max_gap", "open_timeout", "read_timeout"], 5 * PATIENCE)
 
 
 class Daemon(AbstractContextManager):
-    """Its state, its log and its JSON Lines go into `folder`, so a second one there is a restart."""
+    """Its state, its log and its JSON Lines go into `folder`, so a second one there is a restart.
 
-    def __init__(self, folder, bundle, cameras, *, environment=None, command=(*KEYHOP, "serve"), **sections):
+    A `patient` one sheds no frame and drops no source when the machine stalls, unless a test sets the limit.
+    """
+
+    def __init__(
+        self,
+        folder,
+        bundle,
+        cameras,
+        *,
+        environment=None,
+        command=(*KEYHOP, "serve"),
+        patient=True,
+        **sections,
+    ):
         self.folder, self.path = folder, folder / "keyhop.yaml"
+        self._camera_defaults = PATIENT_CAMERA if patient else {}
         base = {
-            "model": {"bundle": str(bundle), "backend": "cpu"},
+            "model": {"bundle": str(bundle), "backend": "cpu"} | (PATIENT_MODEL if patient else {}),
             "http": {"port": free_port()},
             "sinks": {"jsonl": {"folder": "out", "megabytes": 1000}},
             "state": {"folder": "state"},
@@ -35,7 +53,7 @@ class Daemon(AbstractContextManager):
         self.url = f"http://127.0.0.1:{self.config['http']['port']}"
         token = self.config["http"].get("token")
         headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=30, trust_env=False)
+        self.http = self.client(headers)
         with (folder / "log").open("a") as log:
             self.process = psutil.Popen(
                 [*command, self.path],
@@ -65,14 +83,25 @@ class Daemon(AbstractContextManager):
         except httpx.TransportError:
             return False
 
+    def client(self, headers):
+        """No connection is used twice, since the daemon may close an idle one just as a request sets out."""
+        once = httpx.Limits(max_keepalive_connections=0)
+        return httpx.Client(
+            base_url=self.url, headers=headers, timeout=PATIENCE, limits=once, trust_env=False
+        )
+
     def save(self):
-        self.path.write_text(yaml.safe_dump(self.config, allow_unicode=True, sort_keys=False))
+        cameras = {name: self._camera_defaults | each for name, each in self.config["cameras"].items()}
+        with replacing(self.path) as draft:
+            draft.write_text(
+                yaml.safe_dump(self.config | {"cameras": cameras}, allow_unicode=True, sort_keys=False)
+            )
 
     def terminate(self):
         """The exit code, and the seconds that it took."""
         began = time.monotonic()
         self.process.terminate()
-        return self.process.wait(30), time.monotonic() - began
+        return self.process.wait(PATIENCE), time.monotonic() - began
 
     @property
     def log(self):
@@ -95,7 +124,7 @@ class Daemon(AbstractContextManager):
 
     def events(self, camera=None, kind=None):
         """All that it has stored, oldest first, whether or not it still runs."""
-        with closing(sqlite3.connect(self.folder / "state/keyhop.sqlite")) as database:
+        with closing(sqlite3.connect(self.folder / "state/keyhop.sqlite", PATIENCE)) as database:
             events = [
                 json.loads(body) for (body,) in database.execute("SELECT body FROM events ORDER BY number")
             ]

@@ -18,6 +18,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from daemon_rig import free_port, is_listening, until
 
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+# After a stall, a publisher sends all that it owes at once.
+PATIENT_MEDIAMTX = {"readTimeout": "600s", "writeTimeout": "600s", "writeQueueSize": 1 << 15}
 
 
 class RtspServer(AbstractContextManager):
@@ -31,7 +33,7 @@ class RtspServer(AbstractContextManager):
         config = dict.fromkeys(["api", "metrics", "rtmp", "hls", "webrtc", "srt"], False) | {
             "rtspAddress": f"127.0.0.1:{self.port}",
             "rtspTransports": ["tcp"],
-            "readTimeout": "60s",
+            **PATIENT_MEDIAMTX,
             "authInternalUsers": [
                 {"user": "any", "permissions": anyone},
                 {"user": "viewer", "pass": hashed, "permissions": [{"action": "read"}]},
@@ -167,4 +169,5 @@ class WebServer(AbstractContextManager):
         self._server.server_close()
 
     def events(self):
-        return [event for _, event in list(self.posts)]
+        """Each once, as a receiver takes them: a post whose answer was not heard is sent again."""
+        return list({event["id"]: event for _, event in list(self.posts)}.values())

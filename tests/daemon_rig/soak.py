@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 from statistics import median
 
@@ -12,21 +13,21 @@ from daemon_rig.servers import Broker, RtspServer, WebServer
 PLACES = {"zones": {"left": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]}, "lines": {"middle": [[0.6, 0], [0.6, 1]]}}
 
 
-def soak(folder, bundle, clips, *, seconds, pause, **camera_settings):
+def soak(folder, bundle, clips, *, seconds, pause, patient=True, **victim_settings):
     """One round of faults at least. The first camera is left alone, to show that no fault reaches it."""
     with RtspServer(folder) as rtsp, Broker(folder) as broker, WebServer() as hook:
         clips = {f"camera{n}": clip for n, clip in enumerate(clips)}
-        cameras = {
-            name: {"url": rtsp.publish(name, clip)} | PLACES | camera_settings for name, clip in clips.items()
-        }
+        bystander, *victims = clips
+        cameras = {name: {"url": rtsp.publish(name, clip)} | PLACES for name, clip in clips.items()}
+        cameras |= {name: cameras[name] | victim_settings for name in victims}
         sinks = {
             "mqtt": {"host": "127.0.0.1", "port": broker.port, "results": True},
             "webhooks": {"hook": {"url": hook.url}},
         }
-        with Daemon(folder, bundle, cameras, sinks=sinks) as daemon:
-            bystander, *victims = clips
+        with Daemon(folder, bundle, cameras, sinks=sinks, patient=patient) as daemon:
             for name in clips:
                 daemon.wait_for_results(name)
+            _settle(daemon, clips)
             failures = daemon.camera(bystander)["counts"]["failures"]
             threads = _own_threads(daemon)
             began, faults, returns, memory = time.monotonic(), Counter(), [], []
@@ -37,7 +38,7 @@ def soak(folder, bundle, clips, *, seconds, pause, **camera_settings):
                 broker.stop()
                 faults.update(["kill", "stall", "broker"])
                 for name in (killed, stalled):
-                    until(lambda name=name: _is_reported_offline(daemon, name))
+                    until(lambda name=name: _is_reported(daemon, name, "offline"))
                 time.sleep(pause)
                 broker.start()
                 returns += _bring_back(daemon, rtsp, {name: clips[name] for name in (killed, stalled)})
@@ -46,7 +47,9 @@ def soak(folder, bundle, clips, *, seconds, pause, **camera_settings):
                 if time.monotonic() - began > seconds:
                     break
 
-            until(lambda: not any(sink["waiting"] for sink in daemon.health()["sinks"].values()))
+            _settle(daemon, clips)
+            with suppress(AssertionError):  # Then the report shows the leak.
+                until(lambda: daemon.process.num_threads() <= threads)
             report = {
                 "minutes": round((time.monotonic() - began) / 60, 1),
                 "faults": dict(faults),
@@ -56,16 +59,23 @@ def soak(folder, bundle, clips, *, seconds, pause, **camera_settings):
                 "threads": [threads, _own_threads(daemon)],
             }
             report["exit code"], report["seconds to stop"] = daemon.terminate()
-        time.sleep(1.5)  # The subscriber may itself be reconnecting.
         stored = {event["id"] for event in daemon.events()}
+        with suppress(AssertionError):  # The subscriber may itself be reconnecting.
+            until(lambda: stored <= {event["id"] for event in broker.events()})
         got = {"mqtt": broker.events(), "webhook": hook.events(), "jsonl": daemon.lines("events.jsonl")}
     lost = {name: len(stored - {event["id"] for event in events}) for name, events in got.items()}
     return report | {"events": len(stored), "lost": lost}
 
 
-def _is_reported_offline(daemon, name):
+def _settle(daemon, names):
+    """Until every camera is back, and every sink has heard of that."""
+    until(lambda: all(_is_reported(daemon, name, "online") for name in names))
+    until(lambda: not any(sink["waiting"] or sink["fault"] for sink in daemon.health()["sinks"].values()))
+
+
+def _is_reported(daemon, name, state):
     states = [event["type"] for event in daemon.events(name) if event["type"] in ("online", "offline")]
-    return states[-1:] == ["offline"]
+    return states[-1:] == [state]
 
 
 def _bring_back(daemon, rtsp, clips):

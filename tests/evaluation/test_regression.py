@@ -1,6 +1,8 @@
 """The logic of latency baselines, on made-up times. The timed tests are in tests/latency."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,7 +34,10 @@ def test_a_slower_tail_is_caught_though_the_median_holds():
 
 
 @pytest.fixture
-def bench(small_bundle, tmp_path):
+def bench(small_bundle, tmp_path, monkeypatch):
+    """Its clock goes on by a millisecond at each look, as a real one's noise could hide any slowdown."""
+    clock = SimpleNamespace(perf_counter=count(step=1e-3).__next__)
+    monkeypatch.setattr("keyhop.evaluation.latency.time", clock)
     video = encode(tmp_path / "pan.mp4", pan(9))
     return lambda *options: main(
         ["bench", str(video), "--bundle", str(small_bundle.folder), *map(str, options)]

@@ -8,6 +8,7 @@ from threading import Thread
 import numpy as np
 import pytest
 
+from daemon_rig import PATIENCE
 from footage import read_frames
 from keyhop import Detection, FrameResult
 from keyhop.outputs.annotated import AnnotatedVideo
@@ -56,7 +57,7 @@ def test_it_plays_to_the_end_in_a_browser(annotated, program, tmp_path):
         Thread(target=server.serve_forever, daemon=True).start()
         with subprocess.Popen([*browser, f"http://127.0.0.1:{server.server_port}/"]) as playing:
             try:
-                assert said.get(timeout=60) == "320x240"
+                assert said.get(timeout=PATIENCE) == "320x240"
             finally:
                 playing.terminate()
                 server.shutdown()

@@ -1,6 +1,7 @@
 """Each format is read back by the reader that its users have."""
 
 import csv
+import gc
 import json
 import tracemalloc
 from contextlib import closing
@@ -140,11 +141,16 @@ def test_memory_does_not_grow_with_the_video(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(table, "ROW_GROUP", 100)
     write(tmp_path, kind)
     peaks = []
-    for frames in (600, 1800):
-        tracemalloc.start()
-        write(tmp_path, kind, walk(frames))
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+    # A full collection empties Python's spare tuples, and making those again would count as growth.
+    gc.disable()
+    try:
+        for frames in (600, 1800):
+            tracemalloc.start()
+            write(tmp_path, kind, walk(frames))
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    finally:
+        gc.enable()
     assert peaks[1] < peaks[0] + 100_000
 
 

@@ -76,6 +76,7 @@ def test_the_graph_and_the_hosts_nms_propose_what_torchvisions_rpn_does(size):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_frames_with_no_object_a_flat_box_or_no_motion_label_give_finite_losses(architecture):
+    torch.manual_seed(0)
     clip = clip_of([0, 1])._replace(motion_iou=torch.full([2], torch.nan))
     clip.boxes[0][0], clip.labels[0][0] = torch.zeros(0, 4), torch.zeros(0, dtype=torch.long)
     clip.boxes[1][0] = torch.tensor([[10.0, 10, 10, 50]])

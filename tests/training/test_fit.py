@@ -107,10 +107,13 @@ def test_training_learns_and_resumes_exactly(scenes, tmp_path, monkeypatch):
 
 
 def test_the_command_resumes_after_a_kill_and_reports_its_gain(
-    coarse_bundle, street, tmp_path, capsys, caplog
+    coarse_bundle, street, tmp_path, monkeypatch, capsys, caplog
 ):
-    fits, output = cache_folder() / "fits", tmp_path / "mine.safetensors"
-    shutil.rmtree(fits, ignore_errors=True)
+    # A cache of its own, since another worker may be fitting. Only the detector's work is shared.
+    (detections := cache_folder() / "detections").mkdir(exist_ok=True)
+    (tmp_path / "detections").symlink_to(detections)
+    monkeypatch.setenv("KEYHOP_CACHE", str(tmp_path))
+    fits, output = tmp_path / "fits", tmp_path / "mine.safetensors"
     arguments = [
         "fit",
         str(street),

@@ -190,7 +190,8 @@ def test_an_oversized_picture_is_never_allocated(tmp_path):
 
 def test_pictures_are_freed_without_the_garbage_collector(tmp_path):
     def pictures_alive():
-        return sum(isinstance(each, av.VideoFrame) for each in gc.get_objects())
+        # isinstance would ask every object for its class, and a dead proxy from another test would raise.
+        return sum(type(each) is av.VideoFrame for each in gc.get_objects())
 
     path = encode(tmp_path / "clip.mp4", pan(20))
     gc.collect()

@@ -1,7 +1,6 @@
 """URLs as typed, and real servers on loopback."""
 
 import base64
-import socket
 import ssl
 import subprocess
 import threading
@@ -12,9 +11,12 @@ from types import SimpleNamespace
 
 import cv2
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daemon_rig import PATIENCE, free_port
+from daemon_rig.servers import PATIENT_MEDIAMTX
 from footage import CAMERA, encode, pan, read_frames
 from keyhop import KeyhopError
 from keyhop.video import opening
@@ -143,8 +145,6 @@ def test_a_file_on_a_server_reads_as_it_does_on_disk(site, clips, kind, ranges):
 
 
 def test_failures_name_their_cause_and_no_secret(site, clips, monkeypatch):
-    monkeypatch.setattr(opening, "READ_SECONDS", 0.2)
-    monkeypatch.setattr(opening, "OPEN_SECONDS", 0.5)
     url = f"http://me:s3cret@{site.host}/s3cret?token=s3cret"
     assert refusal_of(url).startswith(f"http://{site.host}: Server returned 404")
     site.files["/s3cret"] = b"<html>Please sign in</html>"
@@ -153,9 +153,13 @@ def test_failures_name_their_cause_and_no_secret(site, clips, monkeypatch):
     assert "username and password" in refusal_of(url)
     site.login, site.stops_at = "me:s3cret", len(site.files["/s3cret"]) // 2
     assert "connection was lost" in refusal_of(url)
+    # Only the limit that should end each wait is short.
     site.stalls = True
+    monkeypatch.setattr(opening, "READ_SECONDS", 0.2)
     assert "nothing came" in refusal_of(url)
     site.stops_at = 0
+    monkeypatch.setattr(opening, "READ_SECONDS", PATIENCE)
+    monkeypatch.setattr(opening, "OPEN_SECONDS", 0.5)
     assert "no answer" in refusal_of(url)
     assert "only http" in refusal_of("ftp://me:s3cret@127.0.0.1/clip.mp4")
 
@@ -202,12 +206,10 @@ def test_a_web_camera_is_live_and_gets_no_lookahead(site, small_bundle):
 
 
 def test_rtsp_is_read_live(clips, tmp_path, program):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host = f"127.0.0.1:{free.getsockname()[1]}"
-    off = "".join(f"{name}: no\n" for name in ("api", "metrics", "rtmp", "hls", "webrtc", "srt"))
-    (tmp_path / "server.yml").write_text(
-        f"{off}rtspTransports: [tcp]\nrtspAddress: {host}\npaths:\n  gate:\n"
-    )
+    host = f"127.0.0.1:{free_port()}"
+    config = dict.fromkeys(["api", "metrics", "rtmp", "hls", "webrtc", "srt"], False) | PATIENT_MEDIAMTX
+    config |= {"rtspTransports": ["tcp"], "rtspAddress": host, "paths": {"gate": None}}
+    (tmp_path / "server.yml").write_text(yaml.safe_dump(config))
     url = f"rtsp://{host}/gate"
     with ExitStack() as stack:
 

@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import subprocess
 
 import pytest
@@ -8,6 +7,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
+from daemon_rig import free_port
 from footage import KEYHOP
 from keyhop.cli import main
 from keyhop.models.presets import load_preset
@@ -129,9 +129,7 @@ def test_an_interrupted_run_resumes_exactly(imagenet, tmp_path, monkeypatch):
 
 def test_two_processes_train_the_model_that_one_does(imagenet, tmp_path):
     config = quick_config(tmp_path, imagenet, stage={"steps": 2}, checkpoint_steps=9, workers=1)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     environment = {
         **os.environ,
         **group,
