@@ -16,7 +16,7 @@ from keyhop.models.sources import temporal_sources
 from keyhop.options import SHIPPED_WEIGHTS
 from keyhop.runtime.memory import Estimate, MemoryCarrier
 from keyhop.runtime.objects import Objects
-from keyhop.runtime.scheduler import BURST, KEY_SHARE, MAX_AGE, AdaptiveScheduler, FixedScheduler
+from keyhop.runtime.scheduler import BURST, LIVE_PACE, MAX_AGE, AdaptiveScheduler, FixedScheduler
 from keyhop.runtime.streams import LOOKAHEAD_FRAMES, FastStream
 from keyhop.video.estimator import MotionEstimator
 from keyhop.video.geometry import Size
@@ -195,4 +195,4 @@ def test_key_frames_stay_within_the_budget_and_the_maximum_age(doubts):
             scheduler.restart()
             due.append(index)
     assert np.diff([*due, 300]).max() <= MAX_AGE
-    assert len(due) <= 300 * KEY_SHARE + BURST + 1
+    assert len(due) <= 300 * LIVE_PACE.key_share + BURST + 1

@@ -10,8 +10,6 @@ from keyhop.runtime.objects import Objects
 from keyhop.runtime.tracks import overlaps
 
 ERROR_DISCOUNT = 0.1
-DRIFT_CORRECTION = 0.5
-"""The share of a pass's final miss that is spread back over it. The rest is the detector's jitter."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +53,7 @@ def blend(forward: Pass, backward: Pass, progress: np.ndarray) -> list[Objects]:
     trust_ahead = (1 - share) * _trust(ahead) * (first.scores + 1e-6)
     trust_behind = share * _trust(behind) * (last.scores + 1e-6)
     weight = (trust_behind / (trust_ahead + trust_behind))[..., None]
-    # How far each pass ends from the other key frame's box. Both hold one frame's motion, which cancels.
-    from_first = ahead.boxes + DRIFT_CORRECTION * share[..., None] * (last.boxes - ahead.boxes[-1])
-    from_last = behind.boxes + DRIFT_CORRECTION * (1 - share[..., None]) * (first.boxes - behind.boxes[0])
-    boxes = (from_first + weight * (from_last - from_first)).clip(0, 1)
+    boxes = ahead.boxes + weight * (behind.boxes - ahead.boxes)
     error = np.minimum(ahead.error, behind.error)
     scores = (first.scores + share * (last.scores - first.scores)) * (1 - ERROR_DISCOUNT * error)
 

@@ -1,6 +1,6 @@
 """When to run the full detector. The encoder's I-frames play no part: a GOP can be of any length."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from keyhop.runtime.memory import Estimate
 from keyhop.runtime.objects import CONFIDENT, Objects
@@ -9,14 +9,22 @@ from keyhop.video.motion import Motion
 
 MAX_AGE = 24
 """Frames after which even a still scene gets a key frame."""
-KEY_SHARE = 1 / 9
-"""The most of all frames that doubt can turn into key frames, however bad the picture."""
 BURST = 2.5
 """The most key frames that can be saved up."""
-PATIENCE = 1.3
-LOOKAHEAD_THRIFT = 1.15
-"""Look-ahead pays for its second pass with key frames this much further apart."""
 ABSENCE_WEIGHT = 0.3
+
+
+class Pace(NamedTuple):
+    patience: float
+    """The doubt that calls for a key frame."""
+    key_share: float
+    """The most of all frames that doubt can turn into key frames, however bad the picture."""
+
+
+# Patient enough that doubt decides on most footage, and the budget only on the hardest.
+LIVE_PACE = Pace(2.6, 1 / 9)
+LOOKAHEAD_PACE = Pace(3.9, 1 / 13.5)
+"""Slower, since each frame is then reached from the key frames on both sides."""
 
 
 class Scheduler(Protocol):
@@ -53,14 +61,14 @@ class FixedScheduler:
 
 
 class AdaptiveScheduler:
-    """Adds up the memory's doubt frame by frame, and asks for a key frame when that passes `PATIENCE`.
+    """Adds up the memory's doubt frame by frame, and asks for a key frame when that passes its patience.
 
     Each frame also earns a fraction of a key frame as credit, and doubt can spend no more than that.
     So a calm scene saves up for a surprise, and no scene can make fast mode slow.
     """
 
     def __init__(self, *, lookahead: bool) -> None:
-        self._thrift = LOOKAHEAD_THRIFT if lookahead else 1.0
+        self._patience, self._key_share = LOOKAHEAD_PACE if lookahead else LIVE_PACE
         self._credit = 0.0
         self._age = 0
         self._doubt = 0.0
@@ -70,7 +78,7 @@ class AdaptiveScheduler:
 
     def is_due(self, objects: Objects, estimate: Estimate) -> bool:
         self._age += 1
-        self._credit = min(self._credit + KEY_SHARE / self._thrift, BURST)
+        self._credit = min(self._credit + self._key_share, BURST)
         weights = objects.scores**4 * (objects.scores >= CONFIDENT)
         losses = estimate.error + ABSENCE_WEIGHT * (1 - estimate.presence)
         # Per object, with a floor of one so that an empty scene is judged by novelty alone.
@@ -88,8 +96,8 @@ class AdaptiveScheduler:
     def is_due_within(self, frames: int) -> bool:
         """If doubt goes on growing as it has."""
         doubt = self._doubt * (1 + frames / max(self._age, 1))
-        credit = self._credit + frames * KEY_SHARE / self._thrift
-        return self._age + frames >= MAX_AGE or (doubt >= PATIENCE * self._thrift and credit >= 1)
+        credit = self._credit + frames * self._key_share
+        return self._age + frames >= MAX_AGE or (doubt >= self._patience and credit >= 1)
 
     def _has_earned(self, share: float) -> bool:
-        return self._doubt >= share * PATIENCE * self._thrift and self._credit >= share
+        return self._doubt >= share * self._patience and self._credit >= share
