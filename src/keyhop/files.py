@@ -13,6 +13,11 @@ from keyhop.errors import KeyhopError
 
 # One slash is enough, as a Path keeps only one.
 _URL = re.compile(r"(^|=)\s*([A-Za-z][A-Za-z0-9+]+):/.*", re.DOTALL)
+# With its scheme forgotten or mistyped: user:password@host, or host/path?password=...
+_BARE_URL = re.compile(
+    r"^\s*(-[\w-]+=)?(?:\w*//)?(?:[^/:=]+:.*@[\w.:\[\]-]+(?:[/?].*|\s*)|[\w-]+[.:][\w.:-]+/[^?]*\?\w+=.*)$",
+    re.DOTALL,
+)
 
 
 def cache_folder() -> Path:
@@ -75,12 +80,14 @@ def require_writable(path: Path) -> None:
 
 
 def is_url(name: str) -> bool:
-    return _URL.search(name) is not None and not os.path.lexists(name)
+    return bool(_URL.search(name) or _BARE_URL.search(name)) and not os.path.lexists(name)
 
 
 def hide_url(argument: str) -> str:
     """With no more of a URL than its scheme, since the rest may hold a password."""
-    return _URL.sub(r"\1\2://...", argument) if is_url(argument) else argument
+    if not is_url(argument):
+        return argument
+    return _URL.sub(r"\1\2://...", _BARE_URL.sub(r"\1url://...", argument))
 
 
 def refuse_url(name: str) -> None:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import threading
 import traceback
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -57,7 +58,29 @@ def test_the_password_in_a_url_is_never_repeated(command, unanswered_url):
     assert "s3cret" not in finished.stdout + finished.stderr
 
 
-def test_nor_does_the_python_api_repeat_it(unanswered_url):
+@pytest.mark.parametrize("command", [["detect"], ["fit", "-o", "w"], ["detect", "a.mp4", "--mode"], []])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "admin:s3cret@127.0.0.1:554/gate",
+        " admin:s3/cret@s3cret@localhost ",
+        "rtsp//admin:s3cret@127.0.0.1/gate",
+        "127.0.0.1:8080/video.cgi?user=admin&pwd=s3cret",
+    ],
+)
+def test_nor_is_it_when_the_scheme_is_forgotten(command, address, caplog, capsys):
+    with suppress(SystemExit):
+        assert main([*command, address])
+    said = caplog.text + "".join(capsys.readouterr())
+    assert "s3cret" not in said and "url" in said.lower()
+
+
+@pytest.mark.parametrize("name", ["gate@2x.mp4", "gate/12:30@2x.mp4", "12:30@*.mp4", "by/cam?day=1/*.mp4"])
+def test_a_missing_file_that_looks_a_little_like_an_address_is_still_named(name, caplog):
+    assert main(["detect", name]) == 1 and name in caplog.text
+
+
+def test_the_python_api_never_repeats_a_password(unanswered_url):
     with pytest.raises(keyhop.KeyhopError, match="rtsp://") as refusal:
         keyhop.detect(unanswered_url)
     assert "s3cret" not in "".join(traceback.format_exception(refusal.value))

@@ -102,6 +102,8 @@ def test_a_bad_image_or_a_new_size_breaks_the_sequence_but_not_its_numbering(tmp
     found = [(frame.index, frame.time, frame.continues) for frame in frames]
     assert found == [(1, 0.5, False), (3, 1.5, False), (4, 2, True), (5, 2.5, False)]
     assert "2.jpg is left out" in caplog.text and "changes size to 96x48 at 5.jpg" in caplog.text
+    caplog.clear()
+    assert len(read_frames(one_source(tmp_path, end=1.5, fps=2))) == 2 and "2.jpg is left out" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["mp4", "ts", "mkv", "avi", "h264"])

@@ -1,5 +1,6 @@
 """Still images as the frames of a video."""
 
+import math
 from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -30,8 +31,12 @@ class ImageSequence:
         previous: Frame | None = None
         failure: KeyhopError | None = None
         paths = self._source.paths
-        first = min(int((self._source.start or 0) * self.rate), len(paths) - 1)
+        start, end = self._source.start or 0, self._source.end or math.inf
+        first = min(int(start * self.rate), len(paths) - 1)
         for index, path in enumerate(paths[first:], first):
+            # The reader would stop too, but would take any warning that is due for this image's.
+            if previous and previous.time >= start and round(index / self.rate, 6) >= end:
+                return
             try:
                 frame = self._read(path)
             except KeyhopError as error:

@@ -49,7 +49,7 @@ def public_name(url: str) -> str:
     try:
         return f"{scheme_of(url)}://{_parse(url)[1]['server']}"
     except KeyhopError:
-        return f"{scheme_of(url)}://..."
+        return f"{scheme_of(url)}://..." if scheme_of(url) else "An address with no scheme"
 
 
 def split_credentials(url: str) -> tuple[str, str | None, str | None]:
