@@ -29,6 +29,7 @@ def test_a_last_picture_grows_with_its_tile_and_an_old_error_does_not_return(
         # As a double click does. The second is refused, after the first has closed the dialog.
         with page.expect_response(lambda response: response.status == 409):
             page.locator("#add form").evaluate("form => (form.requestSubmit(), form.requestSubmit())")
+        expect(page.locator("#add .error")).to_contain_text("of that name", timeout=60_000)
         expect(page.locator(".tile")).to_have_count(2, timeout=60_000)
         page.get_by_role("button", name="Add camera").click()
         assert page.locator("#add .error").text_content() == ""
