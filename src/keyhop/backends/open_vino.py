@@ -92,6 +92,8 @@ class OpenVinoBackend:
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
             "INFERENCE_NUM_THREADS": joblib.cpu_count(only_physical_cores=True),
             "ENABLE_CPU_PINNING": False,
+            # These fused kernels are generated again at each start. That is half of loading, for no gain.
+            "SNIPPETS_MODE": "DISABLE",
         }
 
     def _compiled(self, graph: str) -> Any:
