@@ -25,7 +25,7 @@ SLOTS = [4, 8]
 LAYOUT = Layout(SLOTS, sampling=Sampling(DEFAULT_REACH, 1, (), (1,)))
 BUFFERED = ("features", "queries", "earlier", "later", "proposal")
 STREAMS = 16
-KEY_SHARES = {"fast": 0.106, "fast --no-lookahead": 0.115}
+KEY_SHARES = {"fast": 0.072, "fast --no-lookahead": 0.094}
 """As measured on the labelled clips, in docs/figures.md."""
 
 
