@@ -29,6 +29,15 @@ def test_an_id_survives_a_short_occlusion_but_not_a_long_one():
     assert hidden_for(75) == [1]
 
 
+def test_an_object_that_one_key_frame_misses_keeps_its_id_however_far_apart_they_are():
+    def ids_after(*runs):
+        tracks = Tracks()
+        return [tracks.link(found, 12 * run, 6.0 * run) for run, found in enumerate(runs)][-1].tracks.tolist()
+
+    assert ids_after(at(0.3), at(), at(0.3)) == [0]
+    assert ids_after(at(0.3), at(), at(), at(0.3)) == [1]
+
+
 def test_an_id_survives_a_change_of_label():
     assert follow([at(0.3, labels=1), at(0.3, labels=2), at(0.3, labels=1)]) == [[0]] * 3
 

@@ -32,6 +32,7 @@ class Tracks:
         # The last run's objects come first, then the lost ones, each as it was last seen.
         self._known = Objects.none()
         self._seen_at = np.zeros((0, 2))  # Frame index and time.
+        self._missed_at = np.zeros(0)  # The time of the first run that lacked it, or infinity.
         self._standing = np.zeros(0, np.float32)  # A slowly fading memory of the best score.
 
     def link(self, found: Objects, index: int, time: float, carried: np.ndarray | None = None) -> Objects:
@@ -60,10 +61,13 @@ class Tracks:
 
         standing = found.scores.copy()
         standing[columns] = np.maximum(standing[columns], self._standing[rows] * 0.5 ** seconds[rows])
-        lost = (self._standing >= CONFIDENT) & (seconds <= LOST_SECONDS)
+        # Key frames may be seconds apart, and an object may have been in view until just before this one.
+        missed_at = np.minimum(self._missed_at, time)
+        lost = (self._standing >= CONFIDENT) & (time - missed_at <= LOST_SECONDS)
         lost[rows] = False
         self._known = linked + known[lost]
         self._seen_at = np.concatenate([np.tile((index, time), (len(found), 1)), self._seen_at[lost]])
+        self._missed_at = np.concatenate([np.full(len(found), np.inf), missed_at[lost]])
         self._standing = np.concatenate([standing, self._standing[lost]])
         return linked
 
