@@ -83,7 +83,10 @@ def help_of_script(*start):
 
 
 def script_takes_its_options(command):
-    """A contributor's benchmark, which takes minutes."""
+    """A contributor's benchmark, which takes minutes. Any keyhop command that it is given is parsed."""
+    for quoted in re.findall(r"'keyhop [^']*'", command):
+        parse(words(quoted.strip("'"))[1:])
+        command = command.replace(quoted, "")
     script = re.search(r"python (-m daemon_rig \w+|-m \S+|\S+)", command)[1]
     assert set(re.findall(OPTION, command)) <= set(re.findall(OPTION, help_of_script(*script.split())))
 
