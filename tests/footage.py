@@ -71,6 +71,13 @@ def encode(path, pictures, codec="libx264", options=CAMERA, *, times=None, pixel
     return path
 
 
+def give_latin1_tags(path):
+    """As old cameras and editors write them: not UTF-8."""
+    tagged = path.read_bytes().replace(b"Lavf", b"Caf\xe9").replace(b"Handler", b"H\xe4ndler")
+    assert b"Caf\xe9" in tagged
+    path.write_bytes(tagged)
+
+
 def read_frames(path):
     with VideoReader(path) as reader:
         return list(reader)

@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 
 from daemon_rig import until
 from daemon_rig.daemon import Daemon
-from footage import read_frames, records
+from footage import give_latin1_tags, read_frames, records
 from gpu_tools import ROOT, built
 from keyhop.boxes import iou
 from stand_ins import copy_kept_graphs, toy_bundle, toy_video
@@ -44,6 +44,7 @@ class Environment:
         self.prefix, self.home = folder / "venv", folder / "home"
         self.home.mkdir()
         self.truth = toy_video(self.home / "clip.mp4", FRAMES)
+        give_latin1_tags(self.home / "clip.mp4")  # Each Python gets another PyAV, and they differ on these.
 
     def run(self, program, *arguments, **settings):
         cache = self.home / "cache"

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from footage import CAMERA, difference, encode, pan, read_frames
+from footage import CAMERA, difference, encode, give_latin1_tags, pan, read_frames
 from keyhop import KeyhopError
 from keyhop.video.decoder import Clock
 from keyhop.video.geometry import Size
@@ -29,6 +29,12 @@ def test_b_frames_come_in_display_order_with_even_times(tmp_path, name):
     assert [frame.time for frame in frames] == pytest.approx(np.arange(20) / 25, abs=1e-3)
     assert [frame.continues for frame in frames] == [False] + [True] * 19
     assert max(difference(frame.rgb(), picture) for frame, picture in zip(frames, pictures, strict=True)) < 6
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.avi"])
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path, name):
+    give_latin1_tags(clip := encode(tmp_path / name, pan(3)))
+    assert len(read_frames(clip)) == 3
 
 
 def test_uneven_times_are_kept_and_only_a_long_gap_breaks_the_stream(tmp_path, caplog):

@@ -12,7 +12,7 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from keyhop.errors import KeyhopError
-from keyhop.video.decoder import DECODER_LIMITS
+from keyhop.video.containers import open_input
 from keyhop.video.pipes import open_pipe
 from keyhop.video.sources import Source
 from keyhop.video.urls import download, open_url
@@ -63,8 +63,7 @@ def _open(
     file: Any, device: HWAccel | None = None, protocol_whitelist: str = "none", **options: str
 ) -> av.container.InputContainer:
     """By default, a playlist can name nothing else to read."""
-    options |= {**DECODER_LIMITS, "protocol_whitelist": protocol_whitelist}
-    return av.open(file, "r", options=options, metadata_errors="replace", hwaccel=device)
+    return open_input(file, options | {"protocol_whitelist": protocol_whitelist}, device)
 
 
 def _require_content(path: Path) -> None:

@@ -13,7 +13,7 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from keyhop.errors import KeyhopError
-from keyhop.video.decoder import DECODER_LIMITS
+from keyhop.video.containers import open_input
 
 Transport = Literal["tcp", "udp"]
 
@@ -96,7 +96,7 @@ def open_url(
     address = with_credentials(*split_credentials(url)).partition("#")[0].replace(" ", "%20")
     if len(address.encode(errors="replace")) > MOST_URL_BYTES:
         raise KeyhopError(f"the URL is over FFmpeg's limit of {MOST_URL_BYTES} bytes. Download the video.")
-    options = {**DECODER_LIMITS, "fpsprobesize": "0", "tls_verify": str(int(verify))}
+    options = {"fpsprobesize": "0", "tls_verify": str(int(verify))}
     if authorities := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = authorities
     if is_camera(url):
@@ -107,13 +107,7 @@ def open_url(
         options |= {"protocol_whitelist": WEB_PROTOCOLS, "analyzeduration": "200000"}
         options["rw_timeout"] = str(round(max(open_seconds, read_seconds) * 1e6))
     try:
-        return av.open(
-            address,
-            options=options,
-            timeout=(open_seconds, read_seconds),
-            metadata_errors="replace",
-            hwaccel=device,
-        )
+        return open_input(address, options, device, (open_seconds, read_seconds))
     except av.FFmpegError as error:
         problem = _explain(error, scheme_of(url), open_seconds)
     raise KeyhopError(problem)  # Out here, so that PyAV's error is not even its context.
