@@ -59,7 +59,7 @@ def encode(path, pictures, codec="libx264", options=CAMERA, *, times=None, pixel
     time_base = Fraction(1, 1000 if times else 25)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, dict(options), pix_fmt=pixels)
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.time_base = time_base
         if prepare:
             prepare(stream)

@@ -91,7 +91,13 @@ def test_every_range_and_matrix_gives_the_same_pixels(tmp_path, program, colours
 
 def test_a_colour_matrix_that_cannot_be_converted_is_named(tmp_path):
     with pytest.raises(KeyhopError, match="colour matrix, number 8"):
-        probe(encode(tmp_path / "clip.mp4", pan(1), prepare=lambda each: setattr(each, "colorspace", 8)))
+        probe(
+            encode(
+                tmp_path / "clip.mp4",
+                pan(1),
+                prepare=lambda each: setattr(each.codec_context, "colorspace", 8),
+            )
+        )
 
 
 @pytest.mark.parametrize("marked", ["attached_pic", "0"])

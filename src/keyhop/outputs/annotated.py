@@ -47,7 +47,8 @@ class AnnotatedVideo:
             image = cv2.copyMakeBorder(image, 0, rows, 0, columns, cv2.BORDER_REPLICATE)
         stream = self._stream = self._stream or self._add_stream(image)
         planes = np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), np.uint8)
-        picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p").reformat(stream.width, stream.height)
+        encoder = stream.codec_context
+        picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p").reformat(encoder.width, encoder.height)
         picture.pts = max(round(result.time / TIME_BASE), self._last_pts + 1)
         picture.time_base = TIME_BASE
         if self._last_pts >= 0:

@@ -81,7 +81,8 @@ def _require_content(path: Path) -> None:
 def _open_remote(url: str, stack: ExitStack, device: HWAccel | None) -> av.container.InputContainer:
     container = open_url(url, open_seconds=OPEN_SECONDS, read_seconds=READ_SECONDS, device=device)
     # Opening decodes a picture, which tells the pixel format, unless the server could not go back for it.
-    if not is_mp4(container) or all(each.format for each in container.streams.video if each.codec_context):
+    codecs = (each.codec_context for each in container.streams.video)
+    if not is_mp4(container) or all(codec.format for codec in codecs if codec):
         return container
     container.close()
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
