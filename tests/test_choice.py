@@ -59,9 +59,7 @@ def test_wrong_results_are_passed_over_unless_asked_for(small_bundle, cache, mon
 @pytest.mark.parametrize(("wrong", "chosen"), [("none", "BF16"), ("bf16", "FP32")])
 def test_bf16_is_taken_only_if_it_is_right(small_bundle, cache, monkeypatch, wrong, chosen):
     """The choice alone: the arithmetic stays FP32's, so that any CPU can run this."""
-    real = open_vino.OpenVinoBackend._settings
-    exact = {"INFERENCE_PRECISION_HINT": "f32"}
-    monkeypatch.setattr(open_vino.OpenVinoBackend, "_settings", lambda *given: real(*given) | exact)
+    monkeypatch.setattr("keyhop.graph_edits.half.lower_to_bf16", lambda model: None)
     monkeypatch.setattr(open_vino, "has_bf16", lambda: True)
     spoil(monkeypatch, wrong)
     assert "FP32" in open_fastest(small_bundle).device

@@ -8,10 +8,11 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
+from keyhop.backends import open_vino
 from keyhop.backends.onnx_runtime import open_session
 from keyhop.export.graphs import onnx_from_module
 from keyhop.export.ranges import RangeWatcher
-from keyhop.graph_edits.half import lower_to_half
+from keyhop.graph_edits.half import lower_to_bf16, lower_to_half
 from keyhop.graph_edits.int8 import drop_cpu_pairs, find_blocks, make_unsigned, quantize
 
 
@@ -55,6 +56,27 @@ def test_layers_that_would_overflow_stay_fp32(model, tmp_path):
     assert all(
         kinds[node.input[1]] == TensorProto.FLOAT16 for node in careful.graph.node if node.op_type == "Conv"
     )
+
+
+def test_bf16_takes_only_the_later_convolutions_and_openvino_keeps_to_that(model, tmp_path):
+    maps = np.random.default_rng(0).standard_normal((1, 32, 6, 6), np.float32)
+    _, exact = watch(model, tmp_path, maps)
+    lower_to_bf16(lowered := deepcopy(model))
+    kinds = {each.name: each.data_type for each in lowered.graph.initializer}
+    heavy = [kinds[node.input[1]] for node in lowered.graph.node if node.op_type in ("Conv", "MatMul")]
+    assert heavy == [TensorProto.FLOAT, TensorProto.BFLOAT16, TensorProto.FLOAT]
+
+    core = open_vino._core()
+    compiled = core.compile_model(core.read_model(lowered.SerializeToString()), "CPU", open_vino._settings())
+    np.testing.assert_allclose(compiled(maps)[0], exact, atol=0.02)
+    layers = [each.get_rt_info() for each in compiled.get_runtime_model().get_ordered_ops()]
+    first, second, last = (
+        each["runtimePrecision"].astype(str)
+        for each in layers
+        if each["layerType"].astype(str) in ("Convolution", "FullyConnected")
+    )
+    assert first == last == "f32"
+    assert second == "bf16" or not open_vino.has_bf16()  # Other CPUs widen it again, or emulate it.
 
 
 def test_int8_is_symmetric_and_per_channel_and_close_with_or_without_the_cpus_pairs(model, tmp_path):

@@ -84,29 +84,23 @@ class OpenVinoBackend:
         names = self._bundle.manifest.graphs[graph].outputs
         return {name: OrtValue.ortvalue_from_numpy(outputs[name]) for name in names}
 
-    def _settings(self, graph: str) -> dict[str, object]:
+    def _precision_of(self, graph: str) -> Precision:
         # Only the graph that sees pixels is trusted to bf16: the others compute with coordinates.
-        is_bf16 = self._precision == "bf16" and graph == self._heavy[0]
-        return {
-            "INFERENCE_PRECISION_HINT": "bf16" if is_bf16 else "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-            "INFERENCE_NUM_THREADS": joblib.cpu_count(only_physical_cores=True),
-            "ENABLE_CPU_PINNING": False,
-            # These fused kernels are generated again at each start. That is half of loading, for no gain.
-            "SNIPPETS_MODE": "DISABLE",
-        }
+        trusted = self._precision != "bf16" or graph == self._heavy[0]
+        return self._precision if trusted and self._bundle.is_lowered(graph, self._precision) else "fp32"
 
     def _compiled(self, graph: str) -> Any:
         """Compiling takes seconds, so the result is kept, and mapped into memory from then on."""
-        settings = self._settings(graph)
+        settings, precision = _settings(), self._precision_of(graph)
         source = self._bundle.graph_path(graph, self._precision, cpu=True)
         checksum = self._bundle.manifest.checksums[source.name]
-        kept = cache_folder() / "openvino" / f"{fingerprint(checksum, settings, machine_key())}.blob"
+        key = fingerprint(checksum, precision, settings, machine_key())
+        kept = cache_folder() / "openvino" / f"{key}.blob"
         with suppress(OSError, ValueError, RuntimeError):  # Not there yet, or damaged.
             self._mapped.append(mapped := np.memmap(kept, np.uint8, "c"))
             return _core().import_model(openvino.Tensor(mapped, shared_memory=True), "CPU", settings)
         try:
-            compiled = _core().compile_model(self._read(graph, source), "CPU", settings)
+            compiled = _core().compile_model(_read(source, precision), "CPU", settings)
         except RuntimeError as error:
             lines = str(error).strip().splitlines()  # The first are places in its source.
             cause = next((line for line in lines if "No conversion rule" in line), lines[-1]).strip("- .")
@@ -118,15 +112,31 @@ class OpenVinoBackend:
             os.fsync(file.fileno())  # Nothing checks the weights in it, so a power cut must not spoil them.
         return compiled
 
-    def _read(self, graph: str, source: Path) -> Any:
-        import onnx.inliner
 
-        from keyhop.graph_edits.int8 import drop_cpu_pairs, make_unsigned
+def _settings() -> dict[str, object]:
+    return {
+        # Each layer keeps the graph's own type. Left to itself, OpenVINO would take nearly all to bf16.
+        "EXECUTION_MODE_HINT": "ACCURACY",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "INFERENCE_NUM_THREADS": joblib.cpu_count(only_physical_cores=True),
+        "ENABLE_CPU_PINNING": False,
+        # These fused kernels are generated again at each start. That is half of loading, for no gain.
+        "SNIPPETS_MODE": "DISABLE",
+    }
 
-        model = onnx.load(source)
-        if self._precision == "int8" and self._bundle.is_lowered(graph, "int8"):
-            drop_cpu_pairs(model)
-            make_unsigned(model, wide=True)
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
-        return _core().read_model(model.SerializeToString())
+
+def _read(source: Path, precision: Precision) -> Any:
+    import onnx.inliner
+
+    from keyhop.graph_edits.half import lower_to_bf16
+    from keyhop.graph_edits.int8 import drop_cpu_pairs, make_unsigned
+
+    model = onnx.load(source)
+    if precision == "int8":
+        drop_cpu_pairs(model)
+        make_unsigned(model, wide=True)
+    elif precision == "bf16":
+        lower_to_bf16(model)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    return _core().read_model(model.SerializeToString())

@@ -1,9 +1,9 @@
-"""FP16 for the heavy layers and the plain ones between them. Inputs, outputs and the rest stay FP32.
+"""16 bits for the heavy layers and the plain ones between them. Inputs, outputs and the rest stay FP32.
 
-So normalization, softmax, sums, sampling grids and box coordinates are never FP16.
+So normalization, softmax, sums, sampling grids and box coordinates never have only 16.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import onnx
@@ -29,37 +29,54 @@ MOVES = {
     "Unsqueeze",
 }
 OFFSET_INPUTS = {WARP: 2, DEFORM_CONV: 1}
+# With no Reshape among them, they end where feature maps become tokens or anchors.
+BETWEEN_CONVOLUTIONS = {"Add", "Concat", "MaxPool", "Mul", "Relu", "Sigmoid", "Split"}
+
+
+def lower_to_half(model: onnx.ModelProto, large_tensors: Collection[str]) -> None:
+    _lower(model.graph, half_nodes(model.graph, large_tensors), TensorProto.FLOAT16)
+
+
+def lower_to_bf16(model: onnx.ModelProto) -> None:
+    """Only convolutions bear its 8 bits of precision, bar the first. In attention, they move boxes."""
+    graph = model.graph
+    pixels = [node.input[0] for node in graph.node if node.op_type == "Conv"][:1]
+    _lower(graph, _chosen_nodes(graph, {"Conv"}, BETWEEN_CONVOLUTIONS, set(pixels)), TensorProto.BFLOAT16)
 
 
 def half_nodes(graph: GraphProto, large_tensors: Collection[str] = ()) -> list[NodeProto]:
-    """The nodes that run in FP16. A light one does where all that it reads, weights aside, already is."""
-    floats, weights = float_tensors(graph), {each.name for each in graph.initializer}
+    """The nodes that run in FP16."""
     dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     kept = {*large_tensors, *dequantized, *(each.name for each in graph.initializer if _is_large(each))}
+    return _chosen_nodes(graph, HEAVY, ARITHMETIC | MOVES, kept)
+
+
+def _chosen_nodes(graph: GraphProto, heavy: set[str], light: set[str], kept: set[str]) -> list[NodeProto]:
+    """None touches a `kept` tensor. A light one reads only weights and what chosen ones wrote."""
+    floats, weights = float_tensors(graph), {each.name for each in graph.initializer}
     chosen, halves = [], set[str]()
     for node in graph.node:
         read = (set(node.input) & floats) - weights
-        follows = node.op_type in ARITHMETIC | MOVES and read and read <= halves
-        if (node.op_type in HEAVY or follows) and kept.isdisjoint([*node.input, *node.output]):
+        follows = node.op_type in light and read and read <= halves
+        if (node.op_type in heavy or follows) and kept.isdisjoint([*node.input, *node.output]):
             chosen.append(node)
             halves.update(node.output)
     return chosen
 
 
-def lower_to_half(model: onnx.ModelProto, large_tensors: Collection[str]) -> None:
-    graph = model.graph
+def _lower(graph: GraphProto, chosen: Iterable[NodeProto], half_type: int) -> None:
     floats, weights = float_tensors(graph), {each.name: each for each in graph.initializer}
-    made_half = {name for node in half_nodes(graph, large_tensors) for name in node.output}
+    made_half = {name for node in chosen for name in node.output}
     nodes: list[NodeProto] = []
     ready = (floats - made_half) | set(map(_half_name, made_half))
 
     def as_type(name: str, half: bool) -> str:
         source, wanted = (name, _half_name(name)) if half else (_half_name(name), name)
         if wanted not in ready and name in weights:
-            values = numpy_helper.to_array(weights[name]).astype(np.float16)
+            values = numpy_helper.to_array(weights[name]).astype(helper.tensor_dtype_to_np_dtype(half_type))
             graph.initializer.append(numpy_helper.from_array(values, wanted))
         elif wanted not in ready:
-            to = TensorProto.FLOAT16 if half else TensorProto.FLOAT
+            to = half_type if half else TensorProto.FLOAT
             nodes.append(helper.make_node("Cast", [source], [wanted], f"{wanted}/cast", to=to))
         ready.add(wanted)
         return wanted
@@ -80,7 +97,7 @@ def lower_to_half(model: onnx.ModelProto, large_tensors: Collection[str]) -> Non
 
 
 def _half_name(name: str) -> str:
-    return f"{name}/fp16"
+    return f"{name}/half"
 
 
 def _is_large(weight: TensorProto) -> bool:
