@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyhop.runtime.objects import Objects
-from keyhop.runtime.tracks import Tracks
+from keyhop.runtime.tracks import Tracks, overlaps
 
 
 def at(*lefts, scores=0.9, labels=1):
@@ -19,6 +19,21 @@ def follow(frames):
 def test_objects_that_cross_keep_their_ids():
     ids = follow([at(0.2 + 0.02 * step, 0.61 - 0.02 * step) for step in range(20)])
     assert ids == [[0, 1]] * 20
+
+
+def ids_at_third_key(first, second, third, carried):
+    tracks = Tracks()
+    tracks.link(first, 0, 0.0)
+    tracks.link(second, 10, 0.4, overlaps(second.boxes, second.boxes))
+    return tracks.link(third, 20, 0.8, overlaps(carried.boxes, third.boxes)).tracks.tolist()
+
+
+def test_an_id_stays_with_its_object_when_its_box_is_carried_off_by_a_passer_by():
+    assert ids_at_third_key(at(0.3, 0.7), at(0.45, 0.55), at(0.6, 0.4), carried=at(0.402, 0.42)) == [0, 1]
+
+
+def test_objects_that_meet_and_turn_back_keep_their_ids():
+    assert ids_at_third_key(at(0.3, 0.7), at(0.45, 0.55), at(0.4, 0.6), carried=at(0.4, 0.6)) == [0, 1]
 
 
 def test_an_id_survives_a_short_occlusion_but_not_a_long_one():

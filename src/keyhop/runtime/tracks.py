@@ -13,6 +13,8 @@ LOST_SECONDS = 2.0
 LEAST_OVERLAP = 0.25
 # Boxes are compared grown, so that a small, fast object still overlaps its prediction.
 SLACK = 1.4
+VELOCITY_WEIGHT = 0.4
+"""Against the carried box, which may have left with whoever crossed in front of its object."""
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -39,14 +41,16 @@ class Tracks:
         """Give `found` their ids and velocities.
 
         `carried` is `overlaps` between the last run's objects, carried to this frame, and `found`.
-        Without it, and for lost objects, each object is expected to have kept its velocity.
+        Without it, and for lost objects, all that counts is where an object's velocity would take it.
         """
         known = self._known
         frames, seconds = ((index, time) - self._seen_at).astype(np.float32).T
         coasted = shifted(known.boxes, np.nan_to_num(known.velocity) * frames[:, None])
         overlap = overlaps(coasted, found.boxes)
         if carried is not None:
-            overlap[: len(carried)] = carried
+            last = slice(len(carried))
+            weight = VELOCITY_WEIGHT * ~np.isnan(known.velocity[last, :1])
+            overlap[last] = carried + weight * (overlap[last] - carried)
         rows, columns = best_pairs(self._affinity(overlap, found), least=1e-30)
 
         ids = np.full(len(found), -1)
