@@ -61,7 +61,7 @@ class Bench:
         settings = {"mode": mode, "threshold": self.threshold, "max_gap": max(10, 45 / self.rate)}
         with RtspServer(folder) as rtsp:
             config = {name: {"url": rtsp.url(name)} | settings for name in clips}
-            with Daemon(folder, self.bundle, config, patient=False) as daemon:
+            with Daemon(folder, self.bundle, config, patient=False, model={"backend": "auto"}) as daemon:
                 for name, clip in clips.items():
                     rtsp.publish(name, clip)
                     time.sleep(1 / self.rate / cameras)
@@ -118,7 +118,7 @@ class Bench:
 
     def accuracy(self, results):
         """AP50 and AP of the timed results, and of `detect --no-lookahead`'s on the same frames."""
-        truth, pipeline = labels_beside(self.clip), keyhop.Pipeline(bundle=self.bundle, backend="cpu")
+        truth, pipeline = labels_beside(self.clip), keyhop.Pipeline(bundle=self.bundle)
         length, tables, rows = probe(self.clip), {"serve": [], "detect": []}, []
         for camera, (start, served) in enumerate(zip(self.starts(len(results)), results, strict=True)):
             offline = pipeline.detect(self.footage(start), lookahead=False, min_score=self.threshold)
