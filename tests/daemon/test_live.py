@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -131,6 +132,32 @@ def test_shed_frames_leave_the_motion_right(camera, frames):
         > 0.75
         > iou(true_box(frames[0]), true_box(frames[24]))
     )
+
+
+def test_a_frame_that_gets_no_core_in_time_is_shed_before_any_work(camera, frames, monkeypatch):
+    camera.push(frames[:1])
+    camera.turns.cores = threading.Semaphore(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(camera.parts, "prepare", lambda frame: pytest.fail("worked without a core"))
+        assert camera.push(frames[1:2], 2.5 * DEADLINE - 0.05) == [None]
+    camera.turns.cores.release()
+    assert iou(camera.push(frames[2:3])[0].objects.boxes, true_box(frames[2])) > 0.75
+
+
+def test_a_camera_that_waits_for_the_detector_or_fails_keeps_no_core(camera, frames, monkeypatch):
+    cores = camera.turns.cores = threading.BoundedSemaphore(1)
+    camera.answering.clear()
+    with ThreadPoolExecutor(1) as thread:
+        pushed = thread.submit(camera.push, frames[:1])
+        until(lambda: not camera.turns.idle)
+        was_free = cores.acquire(timeout=30)
+        camera.answering.set()
+        assert was_free and pushed.result()[0].key
+    cores.release()
+    monkeypatch.setattr(camera.parts, "prepare", lambda frame: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        camera.push(frames[1:2])
+    assert cores.acquire(blocking=False)
 
 
 def test_nothing_is_carried_across_a_break_that_was_shed(camera, frames):

@@ -46,7 +46,7 @@ class Live(Protocol):
 
 
 class Access:
-    """One camera's way to the detector."""
+    """One camera's way to the detector and the cores."""
 
     def __init__(self, turns: Turns, status: Status, deadline: float) -> None:
         self.status = status
@@ -54,6 +54,7 @@ class Access:
         self.queued = False
         """Whether the last turn had to wait for another camera's."""
         self._turns = turns
+        self._has_core = False
         self._served_at = time.monotonic() - status.max_gap
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="keyhop-turn")
 
@@ -64,6 +65,24 @@ class Access:
     @property
     def idle(self) -> bool:
         return self._turns.idle
+
+    def take_core(self, until: float) -> bool:
+        """False if `until`, on the monotonic clock, comes first."""
+        seconds = until - time.monotonic()
+        self._has_core = seconds > 0 and self._turns.cores.acquire(timeout=seconds)
+        return self._has_core
+
+    def leave_core(self) -> None:
+        if self._has_core:
+            self._has_core = False
+            self._turns.cores.release()
+
+    def has_answer(self, turn: Future[Any], until: float) -> bool:
+        """A camera that waits leaves its core to the others. So few do that none need queue again."""
+        if not turn.done() and (seconds := until - time.monotonic()) > 0:
+            self.leave_core()
+            wait([turn], seconds)
+        return turn.done()
 
     def start(self, work: Callable[[], Outcome]) -> Future[Outcome] | None:
         """None if there is no room now. Asking again soon keeps the camera's place."""
@@ -167,11 +186,16 @@ class LiveFast:
         self._glance = np.empty(0)
 
     def push(self, frame: Frame, arrived_at: float, *, newest: bool) -> Answer | None:
-        age = (time.monotonic() - arrived_at) / self._access.deadline
-        if age > STALE:
+        if not self._access.take_core(until=arrived_at + STALE * self._access.deadline):
             self._shedding.skip(frame)
             return None
-        frame = self._shedding.keep(frame)
+        try:
+            return self._answer(self._shedding.keep(frame), arrived_at)
+        finally:
+            self._access.leave_core()
+
+    def _answer(self, frame: Frame, arrived_at: float) -> Answer | None:
+        age = (time.monotonic() - arrived_at) / self._access.deadline
         observation = self._parts.prepare(frame)
         self._glance, motion = observation.glance, observation.motion
         if motion is None:
@@ -216,7 +240,7 @@ class LiveFast:
         if not (asked := self._asked):
             return False
         patience = self._access.deadline * (1 if self._key else STALE)
-        if not wait([asked.found], max(0, arrived_at + patience - time.monotonic())).done:
+        if not self._access.has_answer(asked.found, until=arrived_at + patience):
             asked.late = True
             return False
         found = asked.found.result()

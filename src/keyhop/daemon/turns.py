@@ -1,9 +1,11 @@
-"""Which camera may use the detector now. The queue is kept short, so that overload cannot become latency."""
+"""Which cameras may use the detector and the cores now, so that overload cannot become latency."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+import joblib
 
 MOST_WAIT = 1.0
 """Seconds of other cameras' work that a turn may have ahead of it."""
@@ -28,6 +30,8 @@ class Turns:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.cost = FIRST_COST
         """Seconds of the detector that a turn takes."""
+        self.cores = threading.Semaphore(joblib.cpu_count())
+        """One is held to carry a frame's boxes. If all cameras worked at once, all would finish too late."""
         self._clock = clock
         self._lock = threading.Lock()
         self._holders: set[object] = set()
